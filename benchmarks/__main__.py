@@ -17,8 +17,8 @@ from benchmarks import commands, gpu, rendering, runs, swaps, training_step
 from benchmarks.diffusion_cost import edit_cost
 from benchmarks.timing import Results
 from benchmarks.viewer import time_viewer
-from threedswap_ns.plugin.config import TextureModelConfig
-from threedswap_ns.plugin.host import keep_freed_memory
+from threedswap_ns.host import keep_freed_memory
+from threedswap_ns.training.settings import Settings
 
 Part = Literal[
     "render", "scaling", "step", "start-up", "diffusion", "dtu65", "bear", "garden", "stone_horse", "ablations", "cuda"
@@ -55,14 +55,14 @@ class Benchmarks:
         swap = "--load-dir", config.parent, "--pipeline.reference", reference, "--pipeline.editor", "exemplar"
         swapped, timed = runs.trained(work, f"{name}_swap", "3dswap-gs", capture, *swap)
         results |= timed | runs.quality(name, config) | runs.sphere_map(name, config)
-        results |= swaps.fidelity(name, swapped, reference, references / f"{name}_mask.png")
+        results |= swaps.fidelity(name, config, swapped, reference, references / f"{name}_mask.png")
         bricks = self.data / "materials/bricks.jpg"
         results |= commands.from_a_run(name, config, capture, bricks)
         return results | {f"{name}_{key}": value for key, value in time_viewer(config, bricks).items()}
 
     def _ablations(self, work: Path) -> Results:
         results: Results = {}
-        few = "--pipeline.model.most-object-surfels", TextureModelConfig.most_object_surfels // 20
+        few = "--pipeline.model.most-object-surfels", Settings.most_object_surfels // 20
         plain = "--pipeline.model.uv", "none"
         for scene, variant, options in (("dtu65", "plain", plain), ("dtu65", "few", few), ("bear", "plain", plain)):
             name = f"{scene}_{variant}"

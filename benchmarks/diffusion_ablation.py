@@ -1,10 +1,8 @@
 """What each part of the diffusion editor contributes, on generated shapes whose right answer is known."""
 
 import random
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import torch
 from jaxtyping import Float
@@ -41,36 +39,42 @@ class Case:
         return Case(views, [shape.view(new, view.camera).rgb for view in views], new.caption, seed)
 
 
-Method = Callable[[Models, DiffusionConfig, Case, Path], list[Image]]
+Tokens = dict[int, torch.Tensor]
+"""By the case's seed. The methods share a case's token."""
+Method = Callable[[Models, DiffusionConfig, Case, Tokens], list[Image]]
 
 
 def ours(*, progressive: bool = True, **changes: float) -> Method:
-    def method(models: Models, config: DiffusionConfig, case: Case, folder: Path) -> list[Image]:
+    def method(models: Models, config: DiffusionConfig, case: Case, tokens: Tokens) -> list[Image]:
         views = case.views if progressive else [replace(view, neighbour=0) for view in case.views]
-        editor = DiffusionEditor(models, replace(config, **changes), case.prompt, folder, case.seed)  # type: ignore[arg-type]
-        return editor.edit(case.truth[0], views, silent).images
+        editor = DiffusionEditor(models, replace(config, **changes), case.prompt, case.seed)  # type: ignore[arg-type]
+        editor.token = tokens.get(case.seed)
+        images = editor.edit(case.truth[0], views, silent)
+        if editor.token is not None:
+            tokens[case.seed] = editor.token
+        return images
 
     return method
 
 
 @torch.no_grad()
-def unedited_references(models: Models, config: DiffusionConfig, case: Case, folder: Path) -> list[Image]:
+def unedited_references(models: Models, config: DiffusionConfig, case: Case, tokens: Tokens) -> list[Image]:
     """GaussCtrl's scheme: all attend to four views that start unedited. Those four attend to the earlier of them."""
     prompts = Prompts(torch.stack([models.read(text).states for text in ("", case.prompt)]))
     chain = Chain(models.denoiser, replace(config, controlnet_self_attention=0.0), prompts)
     order = [0, 5, 3, 2, 1, 4]  # Two opposite pairs, then the rest.
     crops, links = [Crop(case.views[i], models, config) for i in order], []
     for i, crop in enumerate(crops):
-        hint = models.denoiser.hint(crop.nearness())
-        path = chain.invert(models.encode(crop.picture(crop.view.rgb)), hint, config.strength)
-        links.append(Link(path, hint, range(min(i, 4))))
+        conditioning = models.denoiser.conditioning(crop.inverse_depth())
+        path = chain.invert(models.encode(crop.picture(crop.view.rgb)), conditioning, config.strength)
+        links.append(Link(path, conditioning, range(min(i, 4))))
     latents = chain.denoise(links, silent)
     return [crops[i].paste(models.decode(latents[i : i + 1])) for i in map(order.index, range(len(order)))]
 
 
 METHODS: dict[str, Method] = {
-    "unedited": lambda models, config, case, folder: [view.rgb for view in case.views],
-    "right answer": lambda models, config, case, folder: case.truth,
+    "unedited": lambda models, config, case, tokens: [view.rgb for view in case.views],
+    "right answer": lambda models, config, case, tokens: case.truth,
     "independent": ours(self_attention=1, consistency_scale=0, token_scale=0, blend=0),
     "unedited references": unedited_references,
     "no blending (the paper)": ours(blend=0),
@@ -135,8 +139,8 @@ def ablate(
     scores: dict[str, list[dict[str, float]]] = {name: [] for name in methods}
     sheets = []
     for case in map(Case.draw, seeds):
-        with tempfile.TemporaryDirectory() as folder:  # The methods share the case's token.
-            results = {name: method(models, config, case, Path(folder)) for name, method in methods.items()}
+        tokens: Tokens = {}
+        results = {name: method(models, config, case, tokens) for name, method in methods.items()}
         for name, images in results.items():
             scores[name].append(score(models, config, case, images))
         sheets.append(torch.cat([torch.cat([images[0], *images[1::2]], 1) for images in results.values()]))

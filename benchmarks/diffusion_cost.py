@@ -1,12 +1,10 @@
 """What an edit costs at Stable Diffusion 1.5's size: the real editor, run on networks that hold shapes only."""
 
 import random
-import tempfile
 import time
 import weakref
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import open_clip
@@ -93,9 +91,8 @@ def run_edit(models: Models, config: DiffusionConfig, views: int) -> list[torch.
     shape = Shape.draw(rng)
     key_views = ring(shape, Paint.draw(rng, "clouds"), views, models.size)
     reference = shape.view(Paint.draw(rng, "stripes"), key_views[0].camera).rgb
-    with tempfile.TemporaryDirectory() as folder:
-        editor = DiffusionEditor(models, config, "stripes", Path(folder), seed=0)
-        return [editor.edit(reference, key_views, silent) for _ in range(config.rounds)][-1].images
+    editor = DiffusionEditor(models, config, "stripes", seed=0)
+    return [editor.edit(reference, key_views, silent) for _ in range(config.rounds)][-1]
 
 
 def count(models: Models, config: DiffusionConfig, views: int) -> tuple[int, int]:
@@ -124,7 +121,13 @@ def edit_cost() -> dict[str, float]:
     models = full_size_models("meta")
     cost = extrapolate(models, DiffusionConfig(), KEY_VIEWS)
     networks = torch.nn.ModuleList(
-        [models.denoiser.unet, models.denoiser.controlnet, models.denoiser.embed_hint, models.vae, models.text_encoder]
+        [
+            models.denoiser.unet,
+            models.denoiser.controlnet,
+            models.denoiser.embed_conditioning,
+            models.vae,
+            models.text_encoder,
+        ]
     ).append(models.clip.visual)
     weights = sum(parameter.nbytes for parameter in networks.parameters())
     return {

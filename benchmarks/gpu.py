@@ -15,7 +15,7 @@ def beside_gsplat(count: int, width: int, height: int) -> tuple[float, float]:
     """Our frame rate over gsplat's: forward, then forward and backward."""
     from gsplat import rasterization
 
-    surfels, skin, camera = globe(count, width, height, "cuda")
+    surfels, binding, camera = globe(count, width, height, "cuda")
     texture = torch.rand(1024, 1024, 3, device="cuda", requires_grad=True)
     for value in vars(surfels).values():
         value.requires_grad_()
@@ -31,10 +31,10 @@ def beside_gsplat(count: int, width: int, height: int) -> tuple[float, float]:
         return rasterization(*gaussians, camera.viewmat[None], intrinsics, width, height, sh_degree=3, packed=False)[0]
 
     def train_ours() -> None:
-        render(surfels, camera, replace(skin, mipmap=Mipmap.of(texture))).rgb.sum().backward()
+        render(surfels, camera, replace(binding, mipmap=Mipmap.of(texture))).rgb.sum().backward()
 
     with torch.no_grad():
-        forward = median_seconds(theirs, lambda: render(surfels, camera, skin), repeats=50)
+        forward = median_seconds(theirs, lambda: render(surfels, camera, binding), repeats=50)
     both = median_seconds(lambda: theirs().sum().backward(), train_ours, repeats=50)
     return forward[0] / forward[1], both[0] / both[1]
 

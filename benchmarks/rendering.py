@@ -39,8 +39,8 @@ def _mitsuba(surfels: Surfels, camera: Camera) -> Callable[[], np.ndarray]:
 
 
 def beside_mitsuba() -> Results:
-    surfels, skin, camera = globe(100_000, 800, 600)
-    ours = partial(render, surfels, camera, skin)
+    surfels, binding, camera = globe(100_000, 800, 600)
+    ours = partial(render, surfels, camera, binding)
     try:
         peer = _mitsuba(surfels, camera)
     except ImportError as error:
@@ -56,7 +56,7 @@ def scaling() -> Results:
     results: Results = {}
     for count in (100_000, 1_000_000):
         for width, height in ((512, 512), (1920, 1080)):
-            surfels, skin, camera = globe(count, width, height)
-            seconds = median_seconds(partial(render, surfels, camera, skin), repeats=7)[0]
+            surfels, binding, camera = globe(count, width, height)
+            seconds = median_seconds(partial(render, surfels, camera, binding), repeats=7)[0]
             results[f"render_{count // 1000}k_{width}x{height}_ms"] = 1e3 * seconds
     return results

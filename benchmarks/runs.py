@@ -8,14 +8,17 @@ import time
 from collections import Counter
 from functools import partial
 from pathlib import Path
+from typing import Any
 
+from nerfstudio.utils.eval_utils import eval_setup
+
+from benchmarks.loading import load_run
 from benchmarks.processes import run_command
 from benchmarks.timing import Results, median_seconds
-from threedswap_ns.plugin.loading import load_run
 from threedswap_ns.progress import silent
 from threedswap_ns.texture.scene import PlainScene, Scene
+from threedswap_ns.uv.binding import gutter_for
 from threedswap_ns.uv.quality import report
-from threedswap_ns.uv.shell import gutter_for
 from threedswap_ns.uv.sphere import unwrap_sphere
 
 
@@ -38,9 +41,9 @@ def trained(work: Path, name: str, method: str, capture: Path, *args: object) ->
 
 def quality(name: str, config: Path) -> Results:
     """PSNR on the held-out photos, as `ns-eval` gives it, and the UV map's measures."""
-    pipeline = load_run(config).pipeline
+    pipeline = eval_setup(config)[1]
     results: Results = {f"{name}_psnr": pipeline.get_average_eval_image_metrics()["psnr"]}
-    scene = pipeline.model.scene
+    scene = load_run(config).state.scene
     results[f"{name}_surfels"] = len(scene.surfels)
     if isinstance(scene, Scene):
         results |= {f"{name}_uv_{measure}": value for measure, value in report(scene.surface).items()}
@@ -49,7 +52,7 @@ def quality(name: str, config: Path) -> Results:
 
 def sphere_map(name: str, config: Path) -> Results:
     """The measures of Texture-GS's own map, learned on a run's mesh."""
-    scene, start = load_run(config).scene, time.perf_counter()
+    scene, start = load_run(config).state.textured(), time.perf_counter()
     surface, _ = unwrap_sphere(scene.surface, scene.texels.width, gutter_for(scene.surface), silent)
     measures = report(surface) | {"s": time.perf_counter() - start}
     return {f"{name}_sphere_{measure}": value for measure, value in measures.items()}
@@ -57,14 +60,14 @@ def sphere_map(name: str, config: Path) -> Results:
 
 def frame_rate(config: Path) -> Results:
     """Through the Model, with all its outputs, on the held-out cameras. Plain is the same surfels, untextured."""
-    run = load_run(config)
-    model, cameras = run.pipeline.model, run.pipeline.datamanager.eval_dataset.cameras
+    pipeline: Any = eval_setup(config)[1]
+    model, cameras = pipeline.model, pipeline.datamanager.eval_dataset.cameras
 
     def draw(scene: PlainScene, index: int) -> None:
-        model.scene = scene
+        model.source = lambda: scene
         model.get_outputs_for_camera(cameras[index : index + 1])
 
-    scenes = run.scene, run.scene.plain()
+    scenes = model.source(), model.source().plain()
     times = [median_seconds(*(partial(draw, scene, index) for scene in scenes)) for index in range(len(cameras))]
     textured, plain = (statistics.mean(column) for column in zip(*times, strict=True))
     return {"dtu_fps": 1 / textured, "dtu_plain_fps": 1 / plain, "textured_vs_plain": plain / textured}

@@ -1,6 +1,5 @@
 """A whole training step from a capture's sparse points, beside OpenSplat's CPU build."""
 
-import copy
 import itertools
 import statistics
 from pathlib import Path
@@ -9,28 +8,27 @@ import torch
 
 from benchmarks.processes import run_command
 from benchmarks.timing import Results, median_seconds
+from threedswap_ns.capture.capture import Capture
 from threedswap_ns.geometry.adam import RowAdam
 from threedswap_ns.geometry.fit import GROW_UNTIL, GeometryFit
 from threedswap_ns.geometry.seeds import surfels_at
-from threedswap_ns.plugin.methods import texture_gs
+from threedswap_ns.training.images import TrainingImages
 
 _STEPS = 24
 
 
 def beside_opensplat(capture: Path, binary: Path | None) -> Results:
     """Ours is a step from late in the schedule: full size, all harmonics, every loss, and the optimiser."""
-    config = copy.deepcopy(texture_gs.config.pipeline.datamanager)
-    config.data = capture
-    data = config.setup(device="cpu")
-    photos, points = data.photos(), data.train_dataparser_outputs.metadata
-    surfels = surfels_at(points["points3D_xyz"], points["points3D_rgb"] / 255, 1e-4, 3)
+    data = Capture.read(capture, torch.device("cpu"))
+    photos, cloud, images = data.photos, data.sparse_points(), TrainingImages(data, 0)
+    assert cloud is not None
+    surfels = surfels_at(*cloud, 1e-4, 3)
     fit = GeometryFit(surfels, torch.zeros(len(surfels)), [p.camera for p in photos], 10**6, len(surfels), RowAdam())
     steps = itertools.count(int(GROW_UNTIL * fit.steps) + 1)
 
     def step() -> None:
         number = next(steps)
-        fit.loss(data.next_train(number)[1]["photo"], number)[0].backward()
-        fit.update(number)
+        fit.step(images.next(number), number)
 
     seconds = median_seconds(step, repeats=_STEPS)[0]
     if binary is None:

@@ -18,13 +18,14 @@ from typing import Any, cast
 import tyro
 import viser.transforms
 from nerfstudio.utils import writer
+from nerfstudio.utils.eval_utils import eval_setup
 from nerfstudio.viewer.render_state_machine import RenderAction, RenderStateMachine
 from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO, Viewer
 
-from threedswap_ns.plugin.loading import load_run
-from threedswap_ns.plugin.viewer.uploads import read_upload
+from benchmarks.loading import load_run
+from threedswap_ns.editing.reference import Reference
 from threedswap_ns.raster.camera import Camera
-from threedswap_ns.training.request import Reference
+from threedswap_ns.viewer.uploads import read_upload
 
 _PATIENCE = 600
 
@@ -67,14 +68,15 @@ class _Screen:
 
 
 def _open_viewer(config_path: Path) -> tuple[Any, Camera]:
+    config, pipeline, *_ = eval_setup(config_path)
     run = load_run(config_path)
     with socket.create_server(("127.0.0.1", 0)) as free:
-        run.config.viewer.websocket_host, run.config.viewer.websocket_port = free.getsockname()
-    writer.setup_local_writer(run.config.logging, max_iter=1)
-    log = config_path.resolve().parent / run.config.viewer.relative_log_filename
-    viewer = Viewer(run.config.viewer, log, run.pipeline.datamanager.get_datapath(), run.pipeline)
-    centre = run.scene.shell.means.mean(0)
-    first = run.cameras[0]
+        config.viewer.websocket_host, config.viewer.websocket_port = free.getsockname()
+    writer.setup_local_writer(config.logging, max_iter=1)
+    log = config_path.resolve().parent / config.viewer.relative_log_filename
+    viewer = Viewer(config.viewer, log, pipeline.datamanager.get_datapath(), pipeline)
+    centre = run.state.textured().bound.means.mean(0)
+    first = run.capture.cameras[0]
     return viewer, Camera.look_at(first.position, centre, focal=first.fy, width=first.width, height=first.height)
 
 
@@ -86,7 +88,7 @@ def time_viewer(config_path: Path, material: Path, repeats: int = 7) -> dict[str
     times: dict[str, list[float]] = {}
 
     def settle() -> None:
-        while studio.worker.jobs or screen.machine.state != "high":
+        while studio.worker.tasks or screen.machine.state != "high":
             time.sleep(0.02)
         time.sleep(0.5)
         screen.drain()
@@ -109,7 +111,7 @@ def time_viewer(config_path: Path, material: Path, repeats: int = 7) -> dict[str
         screen.machine.action(RenderAction("step", viewer.get_camera_state(screen)))
         times.setdefault(name, []).append(1000 * (screen.time_of(lambda _: True) - start))
 
-    scale, rotation, shading, _ = panel.material.sliders
+    scale, rotation, shading, _ = panel.material.sliders.values()
     for _ in range(repeats):
         settle()
         frame("frame_ms")
@@ -122,7 +124,7 @@ def time_viewer(config_path: Path, material: Path, repeats: int = 7) -> dict[str
     view = panel.reference.current_view(screen)
     painted = studio.scene.render(view.camera).mask[..., None]
     panel.reference.swap(Reference(view, view.rgb.lerp(1 - view.rgb, painted)))
-    while studio.worker.jobs:
+    while studio.worker.tasks:
         frame("frame_during_swap_ms")
         time.sleep(0.1)
     times["slowest_frame_during_swap_ms"] = [max(times["frame_during_swap_ms"])]

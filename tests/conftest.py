@@ -1,9 +1,28 @@
 """One small capture and its runs, made once and shared. No test changes them."""
 
+import logging
+
 import pytest
 
-from tests.tools import command, train_arguments
+from tests.tools import command, load_run, train_arguments
 from threedswap_ns.commands.demo_scene import write_demo_scene
+from threedswap_ns.progress import log
+
+
+@pytest.fixture
+def said(caplog):
+    """Gives what the core has said since it was last asked."""
+
+    def take():
+        text = caplog.text
+        caplog.clear()
+        return text
+
+    log.addHandler(caplog.handler)
+    with pytest.MonkeyPatch.context() as patch, caplog.at_level(logging.INFO, log.name):
+        patch.setattr(log, "propagate", False)
+        yield take
+    log.removeHandler(caplog.handler)
 
 
 @pytest.fixture(scope="session")
@@ -23,6 +42,4 @@ def textured_run(capture, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def scene(textured_run):
-    from threedswap_ns.plugin.loading import load_run
-
-    return load_run(textured_run / "config.yml").scene
+    return load_run(textured_run).scene

@@ -8,8 +8,8 @@ from threedswap_ns.progress import silent
 from threedswap_ns.raster.camera import Camera
 from threedswap_ns.texture.scene import Scene
 from threedswap_ns.uv.atlas import unwrap_atlas
+from threedswap_ns.uv.binding import bind_surfels, gutter_for
 from threedswap_ns.uv.mesh import Mesh
-from threedswap_ns.uv.shell import gutter_for, make_shell
 
 
 def _mesh(shape):
@@ -44,8 +44,8 @@ def pair():
 def scene_of(mesh, paint, texel=0.012):
     """A scene whose texture is `paint` of each texel's position and normal."""
     surface, side = unwrap_atlas(mesh, texel, gutter_for(mesh), silent)
-    shell, uv_maps = make_shell(surface, 1)
-    blank = Scene(shell, torch.ones(len(shell)), surface, uv_maps, torch.zeros(side, side, 3))
+    bound, uv_maps = bind_surfels(surface, 1)
+    blank = Scene(bound, torch.ones(len(bound)), surface, uv_maps, torch.zeros(side, side, 3))
     return blank.wearing(blank.texels.to_image(paint(blank.texels.positions, blank.texels.normals)))
 
 

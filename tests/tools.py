@@ -4,9 +4,13 @@ import copy
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
+import torch
+
 from threedswap_ns.images import over, read_image
+from threedswap_ns.run.folder import find_checkpoint, read_run, save_as_new_run
 
 BIN = Path(sys.executable).parent
 
@@ -30,11 +34,12 @@ def command(name, *args, cwd=None, check=True, env=None):
 def train_arguments(method, capture, output, *args, steps=400):
     """The run goes to `output`/run/`method`/0."""
     fixed = ["--output-dir", output, "--experiment-name", "run", "--timestamp", "0", "--vis", "tensorboard"]
-    return [method, "--data", str(capture), "--max-num-iterations", str(steps), *map(str, [*fixed, *args])]
+    given = [*["--data", capture] * bool(capture), *["--max-num-iterations", steps] * bool(steps)]
+    return [method, *map(str, [*given, *fixed, *args])]
 
 
-def train(method, capture, output, *args, steps=400):
-    """ns-train in this process, which saves its start-up. Returns the run's folder."""
+def ns_train(method, *args):
+    """In this process, which saves its start-up."""
     import tyro
     from nerfstudio.scripts.train import main
     from nerfstudio.utils import writer
@@ -45,9 +50,27 @@ def train(method, capture, output, *args, steps=400):
     writer.EVENT_WRITERS.clear()
     writer.EVENT_STORAGE.clear()
     default = {"texture-gs": methods.texture_gs, "3dswap-gs": methods.swap_gs}[method].config
-    arguments = train_arguments(method, capture, output, *args, steps=steps)[1:]
+    arguments = [str(word) for word in args]
     main(tyro.cli(tyro.conf.FlagConversionOff[type(default)], default=copy.deepcopy(default), args=arguments))
+
+
+def train(method, capture, output, *args, steps=400):
+    """Returns the run's folder."""
+    ns_train(*train_arguments(method, capture, output, *args, steps=steps))
     return Path(output) / "run" / method / "0"
+
+
+class load_run:
+    """A saved run, as the core reads it."""
+
+    def __init__(self, folder):
+        self.saved = read_run(find_checkpoint(folder), torch.device("cpu")).with_cameras()
+        self.state, self.capture = self.saved.state, self.saved.capture
+        self.scene, self.cameras = self.state.scene, self.capture.cameras
+
+    def save(self, scene, folder, **settings):
+        state = replace(self.state, scene=scene, source=None, settings=replace(self.state.settings, **settings))
+        return save_as_new_run(replace(self.saved, state=state), folder)
 
 
 def picture(path):

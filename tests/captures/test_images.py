@@ -3,18 +3,34 @@
 import io
 import struct
 import zlib
+from pathlib import Path
 
 import cv2
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageOps
+from PIL import Image, ImageCms, ImageOps
 
 from tests.captures.test_photos import exif
 from tests.captures.tools import open_data
 from threedswap_ns.errors import UserError
 from threedswap_ns.images import read_image
-from threedswap_ns.plugin.sources import read_reference
+from threedswap_ns.training.sources import read_reference
+
+
+def display_p3():
+    """sRGB's profile with Display P3's primaries, adapted to D50."""
+    profile = bytearray(ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes())
+    primaries = {b"rXYZ": (0.5151, 0.2412, -0.001), b"gXYZ": (0.292, 0.6922, 0.0419), b"bXYZ": (0.1571, 0.0666, 0.7841)}
+    for tag, values in primaries.items():
+        (offset,) = struct.unpack_from(">I", profile, profile.index(tag) + 4)
+        struct.pack_into(">3i", profile, offset + 8, *(round(65536 * value) for value in values))
+    return bytes(profile)
+
+
+def in_profile(image, profile):
+    return ImageCms.profileToProfile(image, ImageCms.createProfile("sRGB"), io.BytesIO(profile))
+
 
 SAVES = {
     "exif.JPG": lambda image, path: image.rotate(90, expand=True).save(path, quality=95, exif=exif(6)),
@@ -26,6 +42,10 @@ SAVES = {
     "deep.png": lambda image, path: cv2.imwrite(str(path), np.array(image)[..., ::-1].astype(np.uint16) * 257),
     "lossy.webp": lambda image, path: image.save(path, quality=92),
     "misnamed.png": lambda image, path: image.save(path, "JPEG", quality=95),
+    "still.gif": lambda image, path: image.save(path),
+    "phone.avif": lambda image, path: image.save(path, quality=95),
+    "p3.png": lambda image, path: in_profile(image, display_p3()).save(path, icc_profile=display_p3()),
+    "faded.png": lambda image, path: Image.merge("RGBA", [*image.split(), Image.new("L", image.size, 250)]).save(path),
     "plain.tif": lambda image, path: image.save(path),
 }
 
@@ -44,6 +64,27 @@ def test_grey_of_any_depth(tmp_path, dtype, white):
     path = tmp_path / ("grey.tif" if dtype is np.float32 else "grey.png")
     Image.fromarray((ramp * white).round(0 if white > 1 else 9).astype(dtype)).save(path)
     np.testing.assert_allclose(read_image(path, "image"), ramp[..., None].repeat(3, -1), atol=1e-3)
+
+
+@pytest.mark.parametrize("suffix", [".png", ".tif", ".webp"])
+def test_a_colour_profile_is_followed_for_colours_and_not_for_numbers(tmp_path, suffix):
+    path = (tmp_path / "red").with_suffix(suffix)
+    Image.new("RGBA", (4, 4), (184, 50, 42, 128)).save(path, icc_profile=display_p3(), lossless=True)
+    assert (255 * read_image(path, "material")[0, 0]).tolist() == pytest.approx([200, 30, 30, 128], abs=1.5)
+    assert (255 * read_image(path, "mask", colors=False)[0, 0]).round().tolist() == [184, 50, 42, 128]
+
+
+def test_a_damaged_colour_profile_is_named(tmp_path):
+    Image.new("RGB", (4, 4)).save(tmp_path / "a.png", icc_profile=display_p3()[:90])
+    with pytest.raises(UserError, match="colour profile"):
+        read_image(tmp_path / "a.png", "material")
+
+
+def test_heic():
+    """The file is 48×32, red above blue."""
+    image = read_image(Path(__file__).parents[1] / "fixtures/red_above_blue.heic", "material")
+    assert image.shape == (32, 48, 3)
+    assert (255 * image[[4, 28], 24]).flatten().tolist() == pytest.approx([200, 30, 30, 30, 30, 200], abs=4)
 
 
 def test_a_palettes_transparency_is_alpha():
@@ -97,7 +138,7 @@ def test_a_layer_of_paint_alone_is_a_reference(original, clean, tmp_path):
 def test_references_that_cannot_be_used(folder, clean):
     noise = np.random.default_rng(0).integers(256, size=(48, 64, 3), dtype=np.uint8)
     Image.fromarray(noise).save(folder / "noise.png")
-    with pytest.raises(UserError, match=r"--pipeline\.material.*--pipeline\.reference-view"):
+    with pytest.raises(UserError, match=r"`material`.*`reference_view`"):
         read_reference(clean, folder / "noise.png", None)
     Image.open(folder / "images/view_03.png").save(folder / "again.jpg", quality=95, subsampling=0)
     with pytest.raises(UserError, match="the same as the photo view_03"):
@@ -106,5 +147,5 @@ def test_references_that_cannot_be_used(folder, clean):
     with pytest.raises(UserError, match="Do not crop"):
         read_reference(clean, folder / "cropped.png", "view_00")
     (folder / "images/view_01.png").write_bytes((folder / "images/view_00.png").read_bytes())
-    with pytest.raises(UserError, match=r"several photos \(view_0[01], view_0[01]\).*reference-view"):
+    with pytest.raises(UserError, match=r"several photos \(view_0[01], view_0[01]\).*`reference_view`"):
         read_reference(open_data(folder), folder / "reference.png", None)

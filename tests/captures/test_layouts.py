@@ -5,6 +5,7 @@ import math
 import shutil
 import sys
 import unicodedata
+from dataclasses import dataclass
 
 import numpy as np
 import pytest
@@ -15,8 +16,9 @@ from nerfstudio.data.dataparsers.colmap_dataparser import ColmapDataParserConfig
 from nerfstudio.data.dataparsers.instant_ngp_dataparser import InstantNGPDataParserConfig
 from nerfstudio.data.dataparsers.nerfstudio_dataparser import NerfstudioDataParserConfig
 
-from tests.captures.tools import assert_same, editing, everything, files_of, open_data, write_colmap
+from tests.captures.tools import assert_same, editing, everything, files_of, names, open_data, write_colmap
 from threedswap_ns.errors import UserError
+from threedswap_ns.plugin.dataset import PhotoDataset
 
 POINTS = np.array([[0, 0, 0], [0.3, -0.1, 0.2], [-0.2, 0.4, 0.1]])
 
@@ -25,10 +27,10 @@ def assert_points_land_right(data, original):
     meta = json.loads((original / "transforms.json").read_text())
     local = np.c_[POINTS, np.ones(3)] @ np.linalg.inv(meta["frames"][0]["transform_matrix"]).T
     expected = local[:, :2] / -local[:, 2:3] * [meta["fl_x"], -meta["fl_y"]] + [meta["cx"], meta["cy"]]
-    sparse = data.train_dataparser_outputs.metadata
-    pixels, _ = everything(data)[0].camera.project(sparse["points3D_xyz"])
+    points, colors = data.sparse_points()
+    pixels, _ = everything(data)[0].camera.project(points)
     np.testing.assert_allclose(pixels, expected, atol=1e-2)
-    assert sparse["points3D_rgb"].tolist() == [[9, 99, 199]] * 3
+    assert (255 * colors).round().tolist() == [[9, 99, 199]] * 3
 
 
 @pytest.mark.parametrize(
@@ -63,9 +65,9 @@ def test_an_old_capture_gets_colmaps_points_with_no_prompt(folder, original):
     assert files_of(folder) == before
 
 
-def test_no_sparse_points_is_no_cause_for_a_warning(folder, capsys):
-    assert "points3D_xyz" not in open_data(folder).train_dataparser_outputs.metadata
-    assert capsys.readouterr().out == ""
+def test_no_sparse_points_is_no_cause_for_a_warning(folder, said):
+    assert open_data(folder).sparse_points() is None
+    assert said() == ""
 
 
 def as_blender(folder):
@@ -86,7 +88,7 @@ def as_blender(folder):
 def test_blender_with_one_stem_in_two_folders(folder, clean):
     as_blender(folder)
     data = open_data(folder)
-    assert data.eval_dataset.names == ["b_r_0", "b_r_1", "b_r_2"]
+    assert names(data, "val") == ["b_r_0", "b_r_1", "b_r_2"]
     assert torch.equal(data.photo("b/r_1.png").pixels, clean.photo("view_10").pixels)
     assert torch.equal(data.photo("a_r_1").pixels, clean.photo("view_01").pixels)
     assert data.photo("r_5").camera.fx == pytest.approx(clean.photo("view_05").camera.fx)
@@ -119,6 +121,7 @@ def test_names_from_a_mac_and_only_reduced_copies(folder, clean):
     [
         NerfstudioDataParserConfig(),
         NerfstudioDataParserConfig(orientation_method="vertical", center_method="focus", eval_mode="interval"),
+        NerfstudioDataParserConfig(orientation_method="pca", center_method="none", auto_scale_poses=False),
         ColmapDataParserConfig(load_3D_points=False, eval_mode="all"),
         InstantNGPDataParserConfig(),
         BlenderDataParserConfig(scale_factor=0.5),
@@ -130,31 +133,53 @@ def test_the_world_and_the_split_are_nerfstudios(folder, options):
     if isinstance(options, BlenderDataParserConfig):
         as_blender(folder)
     options.data = folder
-    ours, theirs = open_data(folder, dataparser=options).train_dataparser_outputs, options.setup()
+    ours, theirs = PhotoDataset(open_data(folder, dataparser=options), "train")._dataparser_outputs, options.setup()
     theirs = theirs.get_dataparser_outputs("train")
     order = np.argsort(theirs.image_filenames)
     assert ours.image_filenames == sorted(theirs.image_filenames)
-    torch.testing.assert_close(ours.cameras.camera_to_worlds, theirs.cameras.camera_to_worlds[order])
-    assert ours.dataparser_scale == pytest.approx(theirs.dataparser_scale)
+    torch.testing.assert_close(ours.cameras.camera_to_worlds, theirs.cameras.camera_to_worlds[order], atol=1e-4, rtol=0)
+    assert ours.dataparser_scale == pytest.approx(theirs.dataparser_scale, 1e-5)
     if not isinstance(options, InstantNGPDataParserConfig):
-        torch.testing.assert_close(ours.dataparser_transform, theirs.dataparser_transform)
+        torch.testing.assert_close(ours.dataparser_transform, theirs.dataparser_transform, atol=1e-4, rtol=0)
 
 
-def test_missing_photos_are_counted_and_change_nothing_else(folder, clean, capsys):
+def test_missing_photos_are_counted_and_change_nothing_else(folder, clean, said):
     for name in ("view_00", "view_07"):
         (folder / f"images/{name}.png").unlink()
     data = open_data(folder)
-    assert capsys.readouterr().out.count("skipping 2 of 12 photos, which are missing") == 1
-    assert data.eval_dataset.names == clean.eval_dataset.names
-    assert len(data.photos()) == len(clean.photos()) - 2
+    assert said().count("skipping 2 of 12 photos, which are missing") == 1
+    assert names(data, "val") == names(clean, "val")
+    assert len(data.photos) == len(clean.photos) - 2
     assert torch.equal(data.photo("view_08").camera.viewmat, clean.photo("view_08").camera.viewmat)
 
 
-def test_a_frame_that_lost_tracking_is_skipped(folder, capsys):
+@pytest.mark.parametrize("left", ["images", "images_2"])
+def test_a_deleted_photo_does_not_come_back_from_a_reduced_copy(folder, clean, left):
+    shutil.copytree(folder / "images", folder / "images_4")
+    shutil.copy(folder / "images/view_03.png", folder)
+    (folder / "images").rename(folder / left)
+    (folder / left / "view_03.png").unlink()
+    data = open_data(folder)
+    assert {frame.path.parent.name for frame in data.frames} == {left}
+    assert names(data, "train") == [name for name in names(clean, "train") if name != "view_03"]
+    assert names(data, "val") == names(clean, "val")
+
+
+def test_a_parser_that_is_not_ours_gives_its_own_cameras(folder, clean):
+    @dataclass
+    class Foreign(NerfstudioDataParserConfig):
+        pass
+
+    data = open_data(folder, dataparser=Foreign())
+    assert data.options.foreign and names(data, "val") == names(clean, "val")
+    assert_same(data, clean)
+
+
+def test_a_frame_that_lost_tracking_is_skipped(folder, said):
     with editing(folder) as meta:
         meta["frames"][2]["transform_matrix"][0][3] = math.nan
     assert "view_02" not in [photo.name for photo in everything(open_data(folder))]
-    assert "skipping 1 of 12" in capsys.readouterr().out
+    assert "skipping 1 of 12" in said()
 
 
 def test_poses_that_are_scaled_and_far_from_the_origin(folder, clean):

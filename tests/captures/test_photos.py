@@ -6,13 +6,15 @@ import numpy as np
 import pytest
 import torch
 from nerfstudio.cameras.cameras import Cameras, CameraType
-from PIL import Image
+from PIL import Image, ImageOps
 
-from tests.captures.tools import assert_same, editing, everything, intrinsics, open_data
+from tests.captures.tools import assert_same, editing, everything, intrinsics, names, open_data
+from threedswap_ns.capture import capture
 from threedswap_ns.errors import UserError
-from threedswap_ns.plugin import datamanager
-from threedswap_ns.plugin.config import ObjectConfig
-from threedswap_ns.plugin.selection import make_chooser
+from threedswap_ns.training.images import TrainingImages
+from threedswap_ns.training.options import ObjectOptions
+from threedswap_ns.training.selection import _box_in_photo, make_chooser
+from threedswap_ns.training.sources import read_reference
 
 ORIENTATIONS = {1: 8, 2: 3, 3: 6}
 """EXIF's code for stored pixels that need so many quarter turns anticlockwise."""
@@ -71,6 +73,29 @@ def test_exif_rotation_with_cameras_solved_on_the_stored_pixels(folder, turns):
         assert photo.normals[:, 20, 30].tolist() == [200, 255 - 90, 255 - 230]
 
 
+@pytest.mark.parametrize(("orientation", "turns"), [(2, 0), (7, 1), (4, 2), (5, 3)])
+def test_what_is_drawn_on_a_mirrored_photo_lands_where_it_was_drawn(folder, orientation, turns):
+    with_normals_and_masks(folder)
+    with editing(folder) as meta:
+        meta |= {"k1": 0, "p1": 0, "p2": 0}
+    upright = open_data(folder)
+    expected = (
+        read_reference(upright, folder / "reference.png", None),
+        _box_in_photo(("view_00", 4, 8, 24, 40), upright),
+    )
+    for _ in range(turns):
+        turn_clockwise(folder)
+    rewrite(folder / "images", lambda image: image, exif=exif(orientation))
+    data, edit = open_data(folder), Image.open(folder / "reference.png")
+    assert_same(data, upright)
+    # An image editor either applies the orientation to the pixels, or keeps both as they were.
+    edit.rotate(-90 * turns, expand=True).save(folder / "tagged.png", exif=exif(orientation))
+    ImageOps.exif_transpose(Image.open(folder / "tagged.png")).save(folder / "applied.png")
+    for name in ("tagged.png", "applied.png"):
+        assert torch.equal(read_reference(data, folder / name, None).rgb, expected[0].rgb)
+    assert torch.equal(_box_in_photo(("view_00", 40, 8, 60, 40), data), expected[1])
+
+
 def test_exif_rotation_with_cameras_solved_upright(folder, clean):
     rewrite(folder / "images", lambda image: image.rotate(90, expand=True), exif=exif(6))
     assert_same(open_data(folder), clean)
@@ -81,19 +106,17 @@ def test_lens_distortion_is_undone_as_nerfstudio_defines_it(folder, fisheye):
     terms = {"k1": 0.3, "k2": -0.5, "k3": 2.0, "k4": 90.0} | ({} if fisheye else {"p1": 0.02, "p2": -0.01})
     with editing(folder) as meta:
         meta |= terms | {"camera_model": "OPENCV_FISHEYE" if fisheye else "OPENCV"}
-    dataset = open_data(folder).train_dataset
-    raw = dataset.raw_cameras
+    frame = open_data(folder).frames[0]
+    lens = frame.lens
     kind = CameraType.FISHEYE if fisheye else CameraType.PERSPECTIVE
-    camera = Cameras(
-        torch.eye(4)[:3], raw.fx[0], raw.fy[0], raw.cx[0], raw.cy[0], 64, 48, raw.distortion_params[0], kind
-    )
+    camera = Cameras(torch.eye(4)[:3], lens.fx, lens.fy, lens.cx, lens.cy, 64, 48, torch.tensor(lens.terms), kind)
     rays = camera.generate_rays(0).directions
-    slopes = dataset.rectify(0, rays[..., :2] / -rays[..., 2:] + 0.5, "rays") - 0.5
+    slopes = frame.rectify(rays[..., :2] / -rays[..., 2:] + 0.5, "rays") - 0.5
     expected = (torch.arange(64) + 0.5 - meta["cx"]) / meta["fl_x"]
     assert ((slopes[..., 0] - expected)[4:-4, 4:-4] * meta["fl_x"]).abs().max() < 0.1
 
 
-def test_each_photo_has_its_own_size_and_a_4k_one_is_reduced(folder, clean, capsys):
+def test_each_photo_has_its_own_size_and_a_4k_one_is_reduced(folder, clean, said):
     Image.open(folder / "images/view_02.png").resize((4032, 3024), Image.LANCZOS).save(folder / "big.JPG", quality=95)
     with editing(folder) as meta:
         shared = {name: meta.pop(name) for name in ("w", "h", "fl_x", "fl_y", "cx", "cy")}
@@ -106,13 +129,13 @@ def test_each_photo_has_its_own_size_and_a_4k_one_is_reduced(folder, clean, caps
     assert np.abs(photo.rgb.numpy() * 255 - reduced).mean() < 1
     torch.testing.assert_close(intrinsics(photo.camera), intrinsics(clean.photo("view_02").camera))
     data.check()
-    assert "view_02 from 4032×3024 to 64×48" in capsys.readouterr().out
-    assert [photo.camera.width for photo in open_data(folder, most_pixels=128 * 96).photos()[:3]] == [64, 64, 128]
+    assert "view_02 from 4032×3024 to 64×48" in said()
+    assert [photo.camera.width for photo in open_data(folder, most_pixels=128 * 96).photos[:3]] == [64, 64, 128]
 
 
 def test_greyscale(folder, clean):
     rewrite(folder / "images", lambda image: image.getchannel("G"))
-    assert torch.equal(open_data(folder).photos()[0].pixels, clean.photos()[0].pixels[[1, 1, 1]])
+    assert torch.equal(open_data(folder).photos[0].pixels, clean.photos[0].pixels[[1, 1, 1]])
 
 
 def cut_out(folder, views):
@@ -122,21 +145,21 @@ def cut_out(folder, views):
         image.save(folder / f"images/view_{view:02}.png")
 
 
-def test_alpha_in_a_few_photos_marks_pixels_to_ignore(folder, capsys):
+def test_alpha_in_a_few_photos_marks_pixels_to_ignore(folder, said):
     cut_out(folder, [1, 2])
-    photos = open_data(folder).photos()
+    photos = open_data(folder).photos
     assert not any(photo.has_alpha for photo in photos)
     assert photos[0].usable is None
     assert (photos[1].usable[0, 0, 0], photos[1].usable[0, 28, 32]) == (0, 255)
-    assert "Only 2 of 11 photos have alpha" in capsys.readouterr().out
+    assert "Only 2 of 11 photos have alpha" in said()
 
 
 def test_alpha_in_most_photos_marks_the_object(folder):
     cut_out(folder, range(1, 12))
     with pytest.raises(UserError, match=r"view_00\.png has none"):
-        open_data(folder).photos()
+        _ = open_data(folder).photos
     Image.open(folder / "images/view_00.png").convert("RGBA").save(folder / "images/view_00.png")
-    assert open_data(folder).photos()[0].alpha.min() == 1
+    assert open_data(folder).photos[0].alpha.min() == 1
 
 
 MASKS = {
@@ -160,8 +183,8 @@ def test_masks(folder, kind):
         meta["frames"][1]["mask_path"] = "masks/view_01.png"
     data = open_data(folder)
     assert torch.equal(data.photo("view_01").usable[0] > 0, truth)
-    markings = make_chooser(ObjectConfig(masks=folder / "masks"), data, None)(None, None)
-    assert torch.equal(markings[1].mask > 0.5, truth)
+    object_masks = make_chooser(ObjectOptions(masks=folder / "masks"), data, None)(None, None)
+    assert torch.equal(object_masks[1].mask > 0.5, truth)
 
 
 def test_masks_follow_their_photos_folders(folder, clean):
@@ -174,13 +197,13 @@ def test_masks_follow_their_photos_folders(folder, clean):
             frame["file_path"] = f"images/{name}"
     data = open_data(folder)
     assert_same(data, clean)
-    files = data.train_dataset.files_in(folder / "masks")
-    assert files[data.locate("camera1_2")[1]] == folder / "masks/camera1/2.png.png"
-    assert len(set(files.values())) == len(data.photos())
+    files = data.files_in(folder / "masks")
+    assert files[data.frame("camera1_2")] == folder / "masks/camera1/2.png.png"
+    assert len(set(files.values())) == len(data.photos)
 
 
 def test_a_damaged_held_out_photo_is_found_before_training(folder, clean):
-    path = folder / f"images/{clean.eval_dataset.names[0]}.png"
+    path = folder / f"images/{names(clean, 'val')[0]}.png"
     path.write_bytes(path.read_bytes()[:900])
     with pytest.raises(UserError, match=f"{path.name}: it is not an image, or it is damaged"):
         open_data(folder).check()
@@ -194,6 +217,6 @@ def test_two_thousand_photos(folder, monkeypatch):
     (folder / "transforms.json").write_text(json.dumps(meta | {"frames": frames}))
     data = open_data(folder)
     with monkeypatch.context() as patch, pytest.raises(UserError, match="The 1800 photos need"):
-        patch.setattr(datamanager, "memory_size", lambda: 10**7)
-        data.photos()
-    assert len({data.next_train(step)[1]["photo"].name for step in range(1800)}) == 1800
+        patch.setattr(capture, "memory_size", lambda: 10**7)
+        _ = data.photos
+    assert len({TrainingImages(data, 0).next(step).name for step in range(1800)}) == 1800

@@ -10,12 +10,11 @@ from scipy.spatial.transform import Rotation
 from tests.captures.tools import editing, on_the_jug, open_data
 from tests.safety.tools import quality, watching
 from tests.tools import psnr, train
+from threedswap_ns.capture.world import scale_of
 from threedswap_ns.commands.demo_scene import glaze, write_demo_scene
 from threedswap_ns.errors import UserError
 from threedswap_ns.geometry.frames import make_surfels, principal_frames, to_frames, to_quats
-from threedswap_ns.geometry.gaussians import moved
-from threedswap_ns.plugin.layouts.world import as_matrix
-from threedswap_ns.plugin.splat import load_splat
+from threedswap_ns.geometry.gaussians import load_splat, moved
 from threedswap_ns.raster.render import render
 
 APPLIED = np.array([[0.0, 1, 0, 0], [1, 0, 0, 0], [0, 0, -1, 0], [0, 0, 0, 1]])
@@ -60,27 +59,27 @@ def write_ply(surfels, path):
 
 def assert_placed(loaded, jug, data):
     """It looks from the run's cameras as the jug does from the capture's own."""
-    world = torch.from_numpy(as_matrix(data.dataparser.world)).float()
-    for photo in data.photos()[::4]:
+    world = torch.from_numpy(data.world @ APPLIED.T).float()
+    for photo in data.photos[::4]:
         viewmat = photo.camera.viewmat @ world
-        viewmat[:3] /= data.dataparser.world[1]
+        viewmat[:3] /= scale_of(data.world)
         own = type(photo.camera)(**vars(photo.camera) | {"viewmat": viewmat})
         assert psnr(render(loaded, photo.camera).rgb, render(jug, own).rgb) > 35
 
 
 @pytest.mark.parametrize("coordinates", ["this run's", "the capture's", "the camera solver's"])
-def test_a_ply_in_any_usual_coordinates(data, jug, tmp_path, capsys, coordinates):
-    matrices = {"this run's": as_matrix(data.dataparser.world), "the capture's": np.eye(4)}
+def test_a_ply_in_any_usual_coordinates(data, jug, tmp_path, said, coordinates):
+    matrices = {"this run's": data.world @ APPLIED.T, "the capture's": np.eye(4)}
     path = write_ply(moved(jug, matrices.get(coordinates, APPLIED.T)), tmp_path / "point_cloud.PLY")
     assert_placed(load_splat(path, data, 10_000, 3), jug, data)
-    assert f"in {coordinates} coordinates" in capsys.readouterr().out
+    assert f"in {coordinates} coordinates" in said()
 
 
 def test_a_splatfacto_run_with_a_world_of_its_own(data, jug, tmp_path):
     rigid = np.eye(4)
     rigid[:3] = np.column_stack([Rotation.from_rotvec([0.3, 1, -2]).as_matrix(), [1, 2, 3]])
     (tmp_path / "dataparser_transforms.json").write_text(json.dumps({"transform": rigid[:3].tolist(), "scale": 0.4}))
-    values = gaussians(moved(jug, as_matrix((rigid, 0.4)) @ APPLIED.T))
+    values = gaussians(moved(jug, np.diag([0.4, 0.4, 0.4, 1]) @ rigid @ APPLIED.T))
     values["means"][0] = torch.nan
     state = {f"_model.gauss_params.{name}": value for name, value in values.items()}
     (tmp_path / "nerfstudio_models").mkdir()

@@ -9,10 +9,17 @@ from nerfstudio.data.utils import colmap_parsing_utils as colmap
 
 from threedswap_ns.commands.demo_scene import _distance
 from threedswap_ns.plugin.config import PhotoDataManagerConfig
+from threedswap_ns.plugin.dataparser import open_capture
 
 
-def open_data(folder, **options):
-    return PhotoDataManagerConfig(data=folder, **options).setup()
+def open_data(folder, most_pixels=10**7, **options):
+    return open_capture(PhotoDataManagerConfig(data=folder, **options), None, torch.device("cpu")).reduced(
+        1, most_pixels
+    )
+
+
+def names(capture, split):
+    return [frame.name for frame in capture.split(split)]
 
 
 @contextmanager
@@ -24,7 +31,7 @@ def editing(folder):
 
 
 def everything(data):
-    return sorted([*data.photos(), *data.held_out], key=lambda photo: photo.name)
+    return sorted([*data.photos, *data.held_out], key=lambda photo: photo.name)
 
 
 def intrinsics(camera):

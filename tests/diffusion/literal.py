@@ -44,8 +44,8 @@ class Literal:
     def epsilon(self, z, time, depth, text, references=()):
         """The predicted noise, and the hidden states on the way to it."""
         self.references, self.states = references, {}
-        hint = depth.expand(1, 3, -1, -1)
-        down, mid = self.controlnet(z, time, text[None], hint, self.config.controlnet_scale, return_dict=False)
+        conditioning = depth.expand(1, 3, -1, -1)
+        down, mid = self.controlnet(z, time, text[None], conditioning, self.config.controlnet_scale, return_dict=False)
         output = self.unet(z, time, text[None], down_block_additional_residuals=down, mid_block_additional_residual=mid)
         return output.sample, self.states
 

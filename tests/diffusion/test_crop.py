@@ -48,8 +48,8 @@ def test_a_white_object_on_black_gets_no_dark_border(models, config):
 def test_depth_is_white_when_near_and_ignores_a_stray_point(models, config):
     view = BALL.view(Paint.draw(random.Random(0), "plain"), orbit(0, 0, 100))
     crop = Crop(view, models, config)
-    nearness = crop.nearness()
-    assert nearness[32, 32] > 0.99 and nearness[0, 0] == 0
-    assert nearness[crop.mask > 0.5].min() == pytest.approx(FARTHEST)
+    inverse_depth = crop.inverse_depth()
+    assert inverse_depth[32, 32] > 0.99 and inverse_depth[0, 0] == 0
+    assert inverse_depth[crop.mask > 0.5].min() == pytest.approx(FARTHEST)
     view.depth[30, 40] = 0.05
-    assert (Crop(view, models, config).nearness() - nearness).abs().mean() < 0.01
+    assert (Crop(view, models, config).inverse_depth() - inverse_depth).abs().mean() < 0.01

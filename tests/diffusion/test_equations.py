@@ -45,10 +45,10 @@ def test_the_editor_equals_the_literal_equations(attention_first, scene, tmp_pat
     short = {"diffusion_steps": 5, "strength": 0.6, "reference_strength": 0.4, "clip_steps": 2, "tuning_steps": 2}
     config = replace(folder_config(attention_first), blend=0.0, **short, **changes)
     models, literal = load_models(config, "cpu"), Literal(config)
-    images = DiffusionEditor(models, config, PROMPT, tmp_path, seed=3).edit(reference, views, silent).images
+    images = DiffusionEditor(models, config, PROMPT, seed=3).edit(reference, views, silent)
 
     crops, prompt = [Crop(view, models, config) for view in views], models.read(PROMPT)
-    target, depth = crops[0].picture(reference), crops[0].nearness()
+    target, depth = crops[0].picture(reference), crops[0].inverse_depth()
     texts = [models.read("").states, prompt.states]
     if config.token_scale:
         original = crops[0].picture(views[0].rgb)
@@ -62,13 +62,13 @@ def test_the_editor_equals_the_literal_equations(attention_first, scene, tmp_pat
     for view, crop, image in zip(views[1:], crops[1:], images[1:], strict=True):
         references = [*fixed, histories[view.neighbour]]
         start = models.encode(crop.picture(view.rgb))
-        latent, history = literal.edit(start, crop.nearness(), texts, config.strength, references)
+        latent, history = literal.edit(start, crop.inverse_depth(), texts, config.strength, references)
         histories.append(history)
         torch.testing.assert_close(image, crop.paste(models.decode(latent)), atol=1e-4, rtol=0)
 
     # The tolerance is far below what the last view's neighbour alone changes.
     detached = [*views[:3], replace(views[3], neighbour=0)]
-    other = DiffusionEditor(models, config, PROMPT, tmp_path, seed=3).edit(reference, detached, silent).images
+    other = DiffusionEditor(models, config, PROMPT, seed=3).edit(reference, detached, silent)
     assert (other[3] - images[3]).abs().max() > 2e-3
 
 
@@ -81,9 +81,9 @@ def test_without_the_additions_it_is_the_stock_pipeline(attention_first, scene, 
     models = load_models(config, "cpu")
     crop = Crop(scene[1][0], models, config)
     chain = Chain(models.denoiser, config, Prompts(torch.stack([models.read(text).states for text in ("", PROMPT)])))
-    hint = models.denoiser.hint(crop.nearness())
-    path = chain.invert(models.encode(crop.picture(crop.view.rgb)), hint, config.strength)
-    ours = chain.denoise([Link({7: path[7].flip(2)}, hint), Link(path, hint, [0])], silent)[1:]
+    conditioning = models.denoiser.conditioning(crop.inverse_depth())
+    path = chain.invert(models.encode(crop.picture(crop.view.rgb)), conditioning, config.strength)
+    ours = chain.denoise([Link({7: path[7].flip(2)}, conditioning), Link(path, conditioning, [0])], silent)[1:]
 
     pipeline = StableDiffusionControlNetPipeline(
         models.vae,
@@ -103,6 +103,6 @@ def test_without_the_additions_it_is_the_stock_pipeline(attention_first, scene, 
         pipeline.scheduler.timesteps = pipeline.scheduler.timesteps[-7:]
 
     pipeline.scheduler.set_timesteps = set_last_seven
-    depth = crop.nearness().expand(1, 3, -1, -1)
+    depth = crop.inverse_depth().expand(1, 3, -1, -1)
     theirs = pipeline(PROMPT, depth, num_inference_steps=10, guidance_scale=5.0, latents=path[7], output_type="pt")
     torch.testing.assert_close(models.decode(ours), theirs.images[0].permute(1, 2, 0), atol=1e-4, rtol=0)

@@ -18,6 +18,7 @@ from threedswap_ns.editing.diffusion.clip import load_open_clip
 from threedswap_ns.editing.diffusion.config import DiffusionConfig
 from threedswap_ns.editing.diffusion.models import load_models
 from threedswap_ns.errors import UserError
+from threedswap_ns.terminal.messages import as_flag, spelled, training_flags
 
 
 def refusal(config):
@@ -38,10 +39,8 @@ def amend(path, **changes):
 
 @pytest.mark.parametrize("field", ["model", "controlnet", "clip"])
 def test_a_missing_or_empty_folder_is_named(config, tmp_path, field):
-    assert f"--pipeline.diffusion.{field} {tmp_path}/no does not" in refusal(
-        replace(config, **{field: f"{tmp_path}/no"})
-    )
-    assert f"Cannot load --pipeline.diffusion.{field}" in refusal(replace(config, **{field: str(tmp_path)}))
+    assert f"`diffusion.{field}` {tmp_path}/no does not" in refusal(replace(config, **{field: f"{tmp_path}/no"}))
+    assert f"Cannot load `diffusion.{field}`" in refusal(replace(config, **{field: str(tmp_path)}))
 
 
 def test_a_clip_without_weights_is_refused(config):
@@ -53,16 +52,16 @@ def test_damaged_and_incomplete_weights_are_refused(copy):
     rewrite(path, lambda weights: {name: value for name, value in weights.items() if name != "conv_in.bias"})
     assert "lacks 1 of a ControlNetModel's weights" in refusal(folder_config(copy))
     path.write_bytes(b"cut short")
-    assert "Cannot load --pipeline.diffusion.controlnet" in refusal(folder_config(copy))
+    assert "Cannot load `diffusion.controlnet`" in refusal(folder_config(copy))
 
 
 @pytest.mark.parametrize(
-    ("changes", "hint", "named"),
-    [({"cross_attention_dim": 48}, (4, 8, 16), "cross_attention_dim is 48"), ({}, (4, 8), "hint scale is 2")],
+    ("changes", "conditioning", "named"),
+    [({"cross_attention_dim": 48}, (4, 8, 16), "cross_attention_dim is 48"), ({}, (4, 8), "conditioning scale is 2")],
 )
-def test_another_models_controlnet_is_refused(config, tmp_path, changes, hint, named):
+def test_another_models_controlnet_is_refused(config, tmp_path, changes, conditioning, named):
     unet = UNet2DConditionModel(**UNET | changes)
-    ControlNetModel.from_unet(unet, conditioning_embedding_out_channels=hint).save_pretrained(tmp_path)
+    ControlNetModel.from_unet(unet, conditioning_embedding_out_channels=conditioning).save_pretrained(tmp_path)
     assert named in refusal(replace(config, controlnet=str(tmp_path)))
 
 
@@ -127,7 +126,9 @@ def test_a_token_is_checked_before_any_work(config, tmp_path):
     ],
 )
 def test_a_value_out_of_range_names_its_flag(config, change):
-    assert "--pipeline.diffusion." + next(iter(change)).replace("_", "-") in refusal(replace(config, **change))
+    assert as_flag(f"pipeline.diffusion.{next(iter(change))}") in spelled(
+        refusal(replace(config, **change)), training_flags
+    )
 
 
 def test_sizes_and_scales_come_from_the_checkpoint(models, copy):

@@ -1,12 +1,12 @@
 import pytest
 import torch
 
-from threedswap_ns.plugin.loading import load_run
+from tests.tools import load_run
 
 
 @pytest.fixture(scope="package")
 def run(textured_run):
-    return load_run(textured_run / "config.yml")
+    return load_run(textured_run)
 
 
 @pytest.fixture(scope="package")

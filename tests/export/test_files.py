@@ -1,6 +1,7 @@
 """`threedswap export`."""
 
 import json
+import resource
 import struct
 from dataclasses import replace
 
@@ -10,18 +11,17 @@ import torch
 import torch.nn.functional as F
 
 from tests.export.readers import draw_mesh, draw_splats, read_glb, read_ply
-from tests.tools import psnr
+from tests.tools import load_run, psnr
 from threedswap_ns.commands.main import main
 from threedswap_ns.errors import UserError
 from threedswap_ns.export.files import export_files
 from threedswap_ns.export.splats import splat_parameters
 from threedswap_ns.geometry.masks import erode
 from threedswap_ns.images import read_image
-from threedswap_ns.plugin.loading import load_run
 
 
-def export(run, path):
-    main(["export", "--load-config", str(run / "config.yml"), "--output", str(path)])
+def export(run, path, *args):
+    main(["export", "--load-config", str(run / "config.yml"), "--output", str(path), *args])
     return path
 
 
@@ -37,7 +37,7 @@ def test_the_texture_goes_back_unchanged(textured_run, scene, cameras, tmp_path)
     texture = export(textured_run, tmp_path / "new" / "jug.png")
     options = ["--load-config", textured_run / "config.yml", "--texture", texture, "--output-dir", tmp_path / "run"]
     main(["retexture", *map(str, options)])
-    again = load_run(tmp_path / "run" / "config.yml").scene
+    again = load_run(tmp_path / "run").scene
     for camera in cameras:
         assert (again.render(camera).rgb - scene.render(camera).rgb).abs().max() <= 1 / 255
 
@@ -69,14 +69,14 @@ def test_the_splats_look_like_our_render(edited_run, edited, cameras, tmp_path):
 
 
 def test_surfels_are_split_only_where_the_texture_has_detail(scene):
-    texels, middle = scene.texels, scene.shell.means[:, 2].median()
+    texels, middle = scene.texels, scene.bound.means[:, 2].median()
     noise = torch.rand(len(texels.places), 3, generator=torch.Generator().manual_seed(0))
     half = scene.wearing(texels.to_image(noise.where(texels.positions[:, 2:] > middle, 0.5)))
     heights, margin = splat_parameters(half)["means"][:, 2], 10 * texels.width
     assert int((heights < middle - margin).sum()) == pytest.approx(
-        int((scene.shell.means[:, 2] < middle - margin).sum()), 0.02
+        int((scene.bound.means[:, 2] < middle - margin).sum()), 0.02
     )
-    assert (heights > middle).sum() > 3 * (scene.shell.means[:, 2] > middle).sum()
+    assert (heights > middle).sum() > 3 * (scene.bound.means[:, 2] > middle).sum()
     most = 2 * len(scene.surfels)
     assert len(scene.surfels) < len(splat_parameters(half, most)["means"]) <= most
 
@@ -88,6 +88,29 @@ def test_splats_keep_the_background_and_any_degree_of_harmonics(scene):
     ply = read_ply(export_files(mixed, "a.ply")["a.ply"])
     assert "f_rest_0" not in ply
     assert torch.equal(ply["x"][-5:], behind.means[:, 0]) and torch.equal(ply["f_dc_2"][-5:], behind.features_dc[:, 2])
+
+
+def test_a_painted_texture_is_replaced_only_when_asked(textured_run, tmp_path):
+    path = export(textured_run, tmp_path / "jug.png")
+    exported = export(textured_run, path).read_bytes()
+    path.write_bytes(b"an afternoon's work")
+    with pytest.raises(SystemExit, match=r"exists already.*--overwrite"):
+        export(textured_run, path)
+    assert path.read_bytes() == b"an afternoon's work"
+    assert export(textured_run, path, "--overwrite").read_bytes() == exported
+
+
+def test_a_full_disk_leaves_no_stub_and_the_old_file(textured_run, tmp_path):
+    (tmp_path / "old.ply").write_bytes(b"old")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+    try:
+        for name in ("old.ply", "new.ply"):
+            with pytest.raises(SystemExit, match="Cannot write"):
+                export(textured_run, tmp_path / name, "--overwrite")
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"old.ply": b"old"}
 
 
 def test_what_cannot_be_exported_is_refused(textured_run, scene, tmp_path):

@@ -8,12 +8,13 @@ import imageio_ffmpeg
 import pytest
 import torch
 from nerfstudio.scripts import exporter, render
+from nerfstudio.utils.eval_utils import eval_setup
 
 from tests.export.readers import read_ply
 from tests.tools import picture, psnr
 from threedswap_ns.export.files import export_files
 from threedswap_ns.images import read_image
-from threedswap_ns.plugin.cameras import to_camera
+from threedswap_ns.plugin.dataset import to_cameras
 from threedswap_ns.raster.harmonics import DC
 
 OUTPUTS = ["rgb", "depth", "normals", "accumulation", "object_mask", "uv"]
@@ -43,7 +44,7 @@ def panels(frame):
 
 def write_path(run, path, **settings):
     """Two frames from the first photo's camera."""
-    camera = run.pipeline.datamanager.train_dataset.cameras[0]
+    camera = to_cameras(run.capture.split("train"))[0]
     pose = [*camera.camera_to_worlds.flatten().tolist(), 0, 0, 0, 1]
     frame = {"camera_to_world": pose, "fov": math.degrees(2 * math.atan(SIDE / 2 / float(camera.fy))), "aspect": 1}
     path.write_text(
@@ -64,7 +65,7 @@ def test_a_camera_path_shows_the_edit_in_every_output(call, run, edited, tmp_pat
 
 @pytest.mark.parametrize("holds_something", [True, False])
 def test_a_crop_box_cuts_every_output(call, run, edited, tmp_path, holds_something):
-    middle = edited.shell.means.mean(0)
+    middle = edited.bound.means.mean(0)
     centre = middle - torch.tensor([0, 0, 1 if holds_something else 9])
     crop = {"crop_bg_color": {"r": 0, "g": 0, "b": 255}, "crop_center": centre.tolist(), "crop_scale": [2, 2, 2]}
     path = write_path(run, tmp_path / "path.json", crop=crop)
@@ -98,13 +99,13 @@ def test_a_video_has_every_output(call, tmp_path, arguments):
 def test_the_dataset_has_every_output(call, run, edited, tmp_path):
     names = [*OUTPUTS, "rgba", "gt-rgb", "raw-depth"]
     call(render, "dataset", "--output-path", tmp_path, "--image-format", "png", "--rendered-output-names", *names)
-    dataset = run.pipeline.datamanager.eval_dataset
+    dataset = run.capture.split("test")
     assert all(len(list((tmp_path / "test" / name).iterdir())) == len(dataset) for name in names)
-    found = {name: read_image(tmp_path / "test" / name / f"{dataset.names[0]}.png", name) for name in names[:-1]}
+    found = {name: read_image(tmp_path / "test" / name / f"{dataset[0].name}.png", name) for name in names[:-1]}
     panels(torch.cat([found[name] for name in OUTPUTS], 1))
-    ours = edited.render(to_camera(dataset.cameras[0], "cpu"))
+    ours = edited.render(dataset[0].camera())
     assert psnr(found["rgb"], ours.rgb.clamp(0, 1)) > 45 and psnr(found["rgba"][..., 3], ours.alpha) > 45
-    assert psnr(found["gt-rgb"], dataset.photo(0).rgb) > 45
+    assert psnr(found["gt-rgb"], dataset[0].read().rgb) > 45
 
 
 def test_ns_export_writes_the_same_splats(call, edited, tmp_path):
@@ -114,9 +115,9 @@ def test_ns_export_writes_the_same_splats(call, edited, tmp_path):
     assert all(torch.allclose(theirs[name], ours[name], atol=1e-5) for name in ours)
 
 
-def test_splats_without_harmonics_keep_their_colours(run, monkeypatch):
+def test_splats_without_harmonics_keep_their_colours(textured_run, scene, monkeypatch):
     """Splatfacto would read them as logits."""
-    model = run.pipeline.model
+    model = eval_setup(textured_run / "config.yml")[1].model
     monkeypatch.setattr(model.config, "sh_degree", 0)
-    dc = model.scene.plain().surfels.features_dc
+    dc = scene.plain().surfels.features_dc.to(model.device)
     assert torch.equal(model.shs_0, dc) and torch.allclose(model.colors, 0.5 + float(DC) * dc)

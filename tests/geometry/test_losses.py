@@ -4,13 +4,13 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from threedswap_ns.geometry.losses import picture_loss
-from threedswap_ns.geometry.photo import Photo
+from threedswap_ns.capture.photo import Photo
+from threedswap_ns.geometry.losses import image_loss
 from threedswap_ns.geometry.photometric import photometric
 from threedswap_ns.geometry.regularisers import Weights, opacity_loss, surface_losses
 from threedswap_ns.raster import layout as at
 from threedswap_ns.raster.camera import Camera
-from threedswap_ns.raster.render import Picture
+from threedswap_ns.raster.render import RenderOutputs
 
 
 def plain_ssim(a, b):
@@ -92,7 +92,7 @@ def test_ignored_pixels_give_no_colour_gradient():
     usable[:, :8] = 0
     pixels = torch.randint(256, (4, 20, 20), dtype=torch.uint8)
     photo = Photo("", Camera(torch.eye(4), 20.0, 20.0, 10.0, 10.0, 20, 20), pixels, usable)
-    picture_loss(Picture(planes), photo, Weights())[0].backward()
+    image_loss(RenderOutputs(planes), photo, Weights())[0].backward()
     assert not planes.grad[:, :8].any() and planes.grad[:3, 8:].all()
 
 

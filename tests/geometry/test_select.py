@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from tests.shapes import ball, cameras
+from threedswap_ns.capture.photo import Photo, to_bytes
 from threedswap_ns.geometry.frames import make_surfels, principal_frames
 from threedswap_ns.geometry.lift import label_surfels
-from threedswap_ns.geometry.photo import Photo, to_bytes
 from threedswap_ns.geometry.select import follow, seed_in_box, seed_in_focus
 from threedswap_ns.progress import silent
 from threedswap_ns.raster.render import render
@@ -40,8 +40,8 @@ def snowman():
 def test_one_view_of_the_object_labels_all_of_it_and_nothing_else():
     surfels, red, photos = snowman()
     first = min(photos, key=lambda photo: abs(photo.camera.position[2] - 1))
-    markings = follow(ByColor(), photos, (first, (first.rgb[..., 0] > 0.5).float()), surfels, silent)
-    labels = label_surfels(surfels, markings)
+    object_masks = follow(ByColor(), photos, (first, (first.rgb[..., 0] > 0.5).float()), surfels, silent)
+    labels = label_surfels(surfels, object_masks)
     assert labels[red].mean() > 0.98 and labels[~red].mean() < 0.03
 
 

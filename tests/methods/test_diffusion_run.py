@@ -4,11 +4,10 @@ from pathlib import Path
 
 import torch
 
-from tests.tools import picture, psnr, train
+from tests.tools import load_run, picture, psnr, train
 from threedswap_ns.commands.demo_scene import demo_camera, photograph
 from threedswap_ns.commands.main import main
 from threedswap_ns.images import write_image
-from threedswap_ns.plugin.loading import load_run
 
 MINIATURE = Path(__file__).parents[1] / "fixtures" / "miniature"
 PROMPT = "red and white stripes"
@@ -31,7 +30,7 @@ def test_a_reference_s_pattern_reaches_the_unseen_side(capture, textured_run, tm
     folder = train(
         "3dswap-gs", capture, tmp_path, *options, *models("--pipeline.diffusion", diffusion_steps=10, tuning_steps=10)
     )
-    run = load_run(folder / "config.yml")
+    run = load_run(folder)
     assert [len(list(path.iterdir())) for path in sorted((folder / "edited_views").iterdir())] == [6, 6]
     assert psnr(run.scene.render(run.cameras[0]).rgb, picture(tmp_path / "striped.png")) > 24
     behind = run.scene.render(min(run.cameras, key=lambda camera: camera.position @ run.cameras[0].position))
@@ -47,5 +46,5 @@ def test_a_candidate_can_be_passed_back_as_the_reference(capture, textured_run, 
     folder = train(
         "3dswap-gs", capture, tmp_path, "--load-dir", textured_run, "--pipeline.reference", tmp_path / "candidate_1.png"
     )
-    run = load_run(folder / "config.yml")
+    run = load_run(folder)
     assert psnr(run.scene.render(run.cameras[0]).rgb, best) > 26

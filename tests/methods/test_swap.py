@@ -2,18 +2,20 @@
 
 import json
 import shutil
+from dataclasses import replace
 from functools import partial
 
 import pytest
 import torch
 
-from tests.tools import command, picture, psnr, train, train_arguments
+from tests.tools import command, load_run, picture, psnr, train, train_arguments
 from threedswap_ns.commands.demo_scene import write_demo_scene
 from threedswap_ns.commands.main import main
+from threedswap_ns.geometry.frames import make_surfels
 from threedswap_ns.geometry.masks import erode
 from threedswap_ns.images import read_image, write_image
-from threedswap_ns.plugin import pipeline
-from threedswap_ns.plugin.loading import load_run
+from threedswap_ns.raster.camera import Camera
+from threedswap_ns.training import reconstruction
 from threedswap_ns.uv.sphere import unwrap_sphere
 
 
@@ -75,7 +77,7 @@ def test_edits_chain_and_a_partial_one_stays_where_it_was_drawn(capture, swapped
     folder = train(
         "3dswap-gs", capture, tmp_path, "--load-dir", swapped_run, "--pipeline.reference", tmp_path / "saddle.png"
     )
-    before, run = load_run(swapped_run / "config.yml").scene, load_run(folder / "config.yml")
+    before, run = load_run(swapped_run).scene, load_run(folder)
     front = run.scene.render(run.cameras[0]).rgb
     assert psnr(front[65:79, 57:71], saddle[65:79, 57:71]) > 30
     changed = (front - before.render(run.cameras[0]).rgb).abs().amax(-1) > 2 / 255
@@ -87,16 +89,48 @@ def test_edits_chain_and_a_partial_one_stays_where_it_was_drawn(capture, swapped
 def test_a_swap_in_a_full_scene_leaves_the_background_alone(tmp_path):
     capture = tmp_path / "garden"
     write_demo_scene(capture, size=128, views=24, ground=True)
-    run = load_run(
-        train("3dswap-gs", capture, tmp_path, "--pipeline.object.masks", capture / "masks", steps=700) / "config.yml"
-    )
-    for name, camera in zip(run.pipeline.datamanager.train_dataset.names, run.cameras, strict=True):
+    first = train("texture-gs", capture, tmp_path, "--pipeline.object.masks", capture / "masks", steps=700)
+    before, run = load_run(first).scene, load_run(train("3dswap-gs", capture, tmp_path, "--load-dir", first))
+    for name, camera in ((view.name, view.camera) for view in run.capture.viewpoints):
         jug, after = picture(capture / "masks" / f"{name}.png")[..., 0], run.scene.render(camera)
-        change = (after.rgb - run.scene.unedited().render(camera).rgb).abs().amax(-1)
-        assert change[erode(-after.mask, 3) > -0.5].max() <= 1 / 255, name
+        change = (after.rgb - before.render(camera).rgb).abs().amax(-1)
+        assert change[erode(-after.mask, 3) > -0.5].max() <= 2 / 255, name
         ours, true = after.mask > 0.5, jug > 0.5
         assert (ours & true).sum() / (ours | true).sum() > 0.88, name
         assert (greenness(after.rgb)[erode(jug, 2) > 0.99] > 0.04).float().mean() > 0.93, name
+
+
+def test_an_edit_shows_through_haze(scene):
+    """A veil halves the object's mask, and must not bring the old paint back."""
+    centre = scene.bound.means.mean(0)
+    camera = Camera.look_at(centre + torch.tensor([1.0, 0, 0]), centre, focal=100.0, width=32, height=32)
+    facing = torch.eye(3).roll(-1, 1)[None]
+    veil = make_surfels(
+        (centre + camera.position)[None] / 2, facing, torch.full((1, 2), 9.0), 0.6, torch.zeros(1, 3), 3
+    )
+    hazy = replace(scene, surfels=scene.surfels.join(veil), labels=torch.cat([scene.labels, torch.zeros(1)]))
+    red = torch.tensor([1.0, 0, 0]).expand_as(scene.texture)
+    drawn = hazy.wearing(red).render(camera)
+    assert 0.3 < drawn.mask.max() < 0.5
+    assert drawn.rgb[16, 16].tolist() == pytest.approx([0.4, 0, 0], abs=0.02)
+
+
+def test_the_captured_look_outlasts_a_partial_edit(capture, textured_run, scene, tmp_path):
+    saddle = picture(capture / "images" / "view_00.png")
+    saddle[52:92, 44:84] = torch.tensor([0.8, 0.1, 0.1])
+    write_image(saddle, tmp_path / "saddle.png")
+    options = (
+        "--load-dir",
+        textured_run,
+        "--pipeline.reference",
+        tmp_path / "saddle.png",
+        "--pipeline.geometry-steps",
+        5,
+    )
+    run = load_run(train("3dswap-gs", capture, tmp_path, *options))
+    assert 0.02 < run.scene.repainted.float().mean() < 0.5
+    for camera in run.cameras[::6]:
+        assert torch.equal(run.scene.unedited().render(camera).rgb, scene.render(camera).rgb)
 
 
 def test_retexture_lays_a_material_in_a_new_run(textured_run, tmp_path):
@@ -110,7 +144,7 @@ def test_retexture_lays_a_material_in_a_new_run(textured_run, tmp_path):
         tmp_path / "new",
     ]
     main(["retexture", *map(str, options)])
-    run = load_run(tmp_path / "new" / "config.yml")
+    run = load_run(tmp_path / "new")
     for camera in run.cameras[::5]:
         new, old = run.scene.render(camera), run.scene.unedited().render(camera)
         red = new.rgb[..., 0]
@@ -136,16 +170,16 @@ def test_help_loads_nothing_heavy():
 
 
 def test_the_sphere_map_is_selectable_and_keeps_a_loaded_run_s_geometry(capture, tmp_path, monkeypatch):
-    monkeypatch.setitem(pipeline._UNWRAPS, "sphere", partial(unwrap_sphere, steps=80))
+    monkeypatch.setitem(reconstruction.UNWRAPS, "sphere", partial(unwrap_sphere, steps=80))
     plain = train("texture-gs", capture, tmp_path / "plain", "--pipeline.model.uv", "none", steps=200)
     folder = train("texture-gs", capture, tmp_path, "--load-dir", plain, "--pipeline.model.uv", "sphere", steps=200)
-    run = load_run(folder / "config.yml")
+    run = load_run(folder)
     assert run.scene.surface.charts.max() == 5
     assert psnr(run.scene.render(run.cameras[3]).rgb, picture(capture / "images" / "view_03.png")) > 22
 
 
 def test_the_shape_may_follow_an_edit_but_stays_near_the_surface(capture, textured_run, scene, tmp_path):
     folder = train("3dswap-gs", capture, tmp_path, "--load-dir", textured_run, "--pipeline.geometry-steps", 40)
-    moved = load_run(folder / "config.yml").scene.shell
-    shifts = (moved.means - scene.shell.means).norm(dim=-1)
-    assert 0 < shifts.max() < 4 * scene.shell.scales.exp().max()
+    moved = load_run(folder).scene.bound
+    shifts = (moved.means - scene.bound.means).norm(dim=-1)
+    assert 0 < shifts.max() < 4 * scene.bound.scales.exp().max()

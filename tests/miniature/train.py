@@ -25,20 +25,20 @@ STEPS = {"vae": 6000, "clip": 2500, "diffusion": 4700}
 def make_data():
     """Pictures on grey, depth hints, and for each sheet its captions: full, pattern alone, and empty."""
     rng = random.Random(0)
-    images, hints, captions = [], [], []
+    images, conditionings, captions = [], [], []
     for _ in range(SHEETS):
         paint = Paint.draw(rng, rng.choices(PATTERNS, (3, 3, 3, 2, 1))[0])
         captions.append((paint.caption, paint.pattern, ""))
         for _ in range(SHEET):
             camera = orbit(rng.uniform(0, math.tau), rng.uniform(-0.1, 0.6), SIZE, rng.uniform(1.05, 1.4))
             view = Shape.draw(rng).view(paint, camera)
-            nearness = 1 / view.depth.where(view.mask > 0, view.depth.max())
-            nearness = (nearness - nearness.min()) / (nearness.max() - nearness.min())
-            layers = torch.cat([(view.rgb - 0.5).permute(2, 0, 1), 0.25 + 0.75 * nearness[None]]) * view.mask
+            inverse_depth = 1 / view.depth.where(view.mask > 0, view.depth.max())
+            inverse_depth = (inverse_depth - inverse_depth.min()) / (inverse_depth.max() - inverse_depth.min())
+            layers = torch.cat([(view.rgb - 0.5).permute(2, 0, 1), 0.25 + 0.75 * inverse_depth[None]]) * view.mask
             layers = F.avg_pool2d(layers, 3, 1, 1)
             images.append(((layers[:3] + 0.5) * 255).round().byte())
-            hints.append((layers[3:] * 255).round().byte())
-    return {"images": torch.stack(images), "hints": torch.stack(hints), "captions": captions}
+            conditionings.append((layers[3:] * 255).round().byte())
+    return {"images": torch.stack(images), "hints": torch.stack(conditionings), "captions": captions}
 
 
 def cached(path, make):
@@ -161,8 +161,8 @@ def train_diffusion(networks, data, tokens, work):
         text, clean = texts[chosen // SHEET, wording], latents[chosen]
         noise = torch.randn_like(clean)
         noisy = networks.scheduler.add_noise(clean, noise, times).contiguous(memory_format=torch.channels_last)
-        hint = (data["hints"][chosen] / 255).expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last)
-        down, mid = networks.controlnet(noisy, times, text, hint, return_dict=False)
+        conditioning = (data["hints"][chosen] / 255).expand(-1, 3, -1, -1).contiguous(memory_format=torch.channels_last)
+        down, mid = networks.controlnet(noisy, times, text, conditioning, return_dict=False)
         output = networks.unet(
             noisy, times, text, down_block_additional_residuals=down, mid_block_additional_residual=mid
         )

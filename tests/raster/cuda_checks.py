@@ -10,22 +10,22 @@ from tests.raster.scenes import assert_matches_oracle, random_scene
 
 def training_step():
     """Every kernel of a run, once."""
+    from threedswap_ns.capture.photo import Photo
     from threedswap_ns.geometry.adam import RowAdam
-    from threedswap_ns.geometry.losses import picture_loss
-    from threedswap_ns.geometry.photo import Photo
+    from threedswap_ns.geometry.losses import image_loss
     from threedswap_ns.geometry.regularisers import Weights
     from threedswap_ns.raster.kernel import launch
     from threedswap_ns.raster.mipmap import Mipmap
-    from threedswap_ns.raster.render import Skin, pack_camera, render
+    from threedswap_ns.raster.render import TextureBinding, pack_camera, render
     from threedswap_ns.uv.fuse import _integrate
 
     surfels, camera, uv_maps, texture, _ = random_scene(0, count=20, width=9, height=7, texture_size=32)
     photo = Photo("", camera, torch.randint(256, (4, 7, 9), dtype=torch.uint8))
-    picture = render(surfels, camera, Skin(uv_maps, Mipmap.of(texture)))
-    loss, _ = picture_loss(picture, photo, Weights(0.1, 0.1, 0.1, 0.1))
+    picture = render(surfels, camera, TextureBinding(uv_maps, Mipmap.of(texture)))
+    loss, _ = image_loss(picture, photo, Weights(0.1, 0.1, 0.1, 0.1))
     loss.backward()
     gradient, volume = surfels.means.grad.clone(), torch.zeros(4, 4, 4, 4)
-    RowAdam().step("means", surfels.means, torch.ones(20), 0.1, 0)
+    RowAdam().step("means", surfels.means, torch.ones(20), 0.1)
     launch(_integrate, 16, volume, picture.planes, pack_camera(camera), -torch.ones(3) / 2, 0.3, 0.5)
     return [loss.detach(), gradient, texture.grad, surfels.means.detach(), volume]
 
@@ -51,9 +51,9 @@ def compile_to_ptx():
     import numba.cuda.dispatcher
     from numba import cuda
 
-    from threedswap_ns.plugin.outputs import model_outputs
+    from threedswap_ns.export.outputs import model_outputs
     from threedswap_ns.raster import cuda as driver
-    from threedswap_ns.raster import cuda_launch, kernel, pixels, render
+    from threedswap_ns.raster import cuda_launch, kernel, pixels, render, shared
 
     numba.cuda.dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=(9, 0))
     compiled = set()
@@ -62,7 +62,7 @@ def compile_to_ptx():
         cuda_launch.register_device_functions()
         if dispatcher not in compiled:
             compiled.add(dispatcher)
-            arrays = kernel.kernel_arguments(args, torch.Tensor.numpy)
+            arrays = shared.kernel_arguments(args, torch.Tensor.numpy)
             types = tuple(map(dispatcher.typeof_pyval, (arrays,) if as_tuple else arrays))
             ptx, _ = cuda.compile_ptx(dispatcher.py_func, types, fastmath=True, cc=(9, 0))
             name = next(

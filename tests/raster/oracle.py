@@ -27,7 +27,7 @@ def oracle(surfels, camera, uv_maps, texture, labels):
     coefficients = torch.cat([(dc * ~textured[:, None])[:, None], rest], 1)
     harmonics = _spherical_harmonics(round(coefficients.shape[1] ** 0.5) - 1, means - eye, coefficients)
 
-    light, margin = torch.ones_like(x), torch.ones_like(x)
+    transmittance, margin = torch.ones_like(x), torch.ones_like(x)
     sums, median, uv = x.new_zeros(*x.shape, layout.SUMS), torch.zeros_like(x), x.new_zeros(*x.shape, 2)
     for i in local[:, 2].argsort().tolist():
         if local[i, 2] <= float(layout.NEAR):
@@ -45,11 +45,16 @@ def oracle(surfels, camera, uv_maps, texture, labels):
         on_plane = (along <= across) & (depth > 0)
         depth, offset = torch.where(on_plane, depth, local[i, 2]), offset * on_plane[..., None]
         raw = opacities[i].sigmoid() * (-torch.where(on_plane, along, across) / 2).exp()
-        lands = (raw > float(layout.MIN_ALPHA)) & (light > float(layout.MIN_TRANSMITTANCE))
-        ratios = [along / across, light / float(layout.MIN_TRANSMITTANCE), light / 0.5, raw / float(layout.MAX_ALPHA)]
+        lands = (raw > float(layout.MIN_ALPHA)) & (transmittance > float(layout.MIN_TRANSMITTANCE))
+        ratios = [
+            along / across,
+            transmittance / float(layout.MIN_TRANSMITTANCE),
+            transmittance / 0.5,
+            raw / float(layout.MAX_ALPHA),
+        ]
         gaps = (torch.stack(ratios) - 1).abs().amin(0).where(raw > 0.9 * float(layout.MIN_ALPHA), 1)
         margin = torch.minimum(margin, torch.minimum(gaps, (raw / float(layout.MIN_ALPHA) - 1).abs() / 4)).detach()
-        is_median = lands & (light > 0.5)
+        is_median = lands & (transmittance > 0.5)
         color = (harmonics[i] + 0.5).clamp(min=0).expand(*x.shape, 3)
         if textured[i]:
             place = (means[i] + offset) @ uv_maps[i, :, :3].T + uv_maps[i, :, 3]
@@ -62,7 +67,7 @@ def oracle(surfels, camera, uv_maps, texture, labels):
             margin = torch.minimum(margin, (torch.minimum(cell, 1 - cell).amin(-1) * 4).where(lands, 1))
         turned = (-facing.sign() * rotation @ normal).expand(*x.shape, 3)
         others = torch.stack([depth, depth**2, labels[i].expand(x.shape), torch.ones_like(x)], -1)
-        weight = raw.clamp(max=float(layout.MAX_ALPHA)) * lands * light
+        weight = raw.clamp(max=float(layout.MAX_ALPHA)) * lands * transmittance
         sums = sums + weight[..., None] * torch.cat([color, turned, others], -1)
-        median, light = torch.where(is_median, depth, median), light - weight
+        median, transmittance = torch.where(is_median, depth, median), transmittance - weight
     return torch.cat([sums, median[..., None], uv], -1).permute(2, 0, 1), margin

@@ -7,7 +7,7 @@ from tests.raster.oracle import oracle
 from threedswap_ns.raster import layout
 from threedswap_ns.raster.camera import Camera
 from threedswap_ns.raster.mipmap import Mipmap
-from threedswap_ns.raster.render import Skin, Surfels, render
+from threedswap_ns.raster.render import Surfels, TextureBinding, render
 
 
 def random_scene(seed, *, count=120, width=67, height=45, degree=3, texture_size=64, device="cpu"):
@@ -19,8 +19,10 @@ def random_scene(seed, *, count=120, width=67, height=45, degree=3, texture_size
     means = torch.randn(count, 3) * torch.where(torch.rand(count, 1) < 0.8, 0.5, 2.0)
     means[0], means[1] = eye * 1.2, eye * 0.9 + 0.05
     normals = F.normalize(torch.randn(count, 3), dim=-1)
-    sight = F.normalize(means - eye, dim=-1)
-    grazing = normals - sight * ((normals * sight).sum(-1, keepdim=True) - 0.002 - 0.02 * torch.rand(count, 1))
+    visibility = F.normalize(means - eye, dim=-1)
+    grazing = normals - visibility * (
+        (normals * visibility).sum(-1, keepdim=True) - 0.002 - 0.02 * torch.rand(count, 1)
+    )
     normals[::5] = F.normalize(grazing, dim=-1)[::5]
     quats = torch.stack([1 + normals[:, 2], -normals[:, 1], normals[:, 0], torch.zeros(count)], -1)
     quats[1::5] = torch.randn_like(quats[1::5])
@@ -37,7 +39,7 @@ def random_scene(seed, *, count=120, width=67, height=45, degree=3, texture_size
 
 def assert_matches_oracle(seed, **options):
     surfels, camera, uv_maps, texture, labels = random_scene(seed, **options)
-    planes = render(surfels, camera, Skin(uv_maps, Mipmap.of(texture)), labels=labels).planes
+    planes = render(surfels, camera, TextureBinding(uv_maps, Mipmap.of(texture)), labels=labels).planes
     twin = random_scene(seed, **{**options, "device": "cpu"})
     expected, margin = oracle(*twin)
     # Where a hit sits on a threshold, single precision may rightly fall on the other side.

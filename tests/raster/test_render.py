@@ -6,7 +6,7 @@ import torch
 
 from tests.raster.scenes import assert_matches_oracle, random_scene
 from threedswap_ns.raster.mipmap import Mipmap
-from threedswap_ns.raster.render import Skin, render
+from threedswap_ns.raster.render import TextureBinding, render
 
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 
@@ -32,7 +32,8 @@ def test_a_picture_is_linear_in_the_texture(seed):
     surfels, camera, uv_maps, first, _ = random_scene(seed)
     second = torch.rand_like(first)
     a, b, mixed = (
-        render(surfels, camera, Skin(uv_maps, Mipmap.of(t))).rgb for t in (first, second, first.lerp(second, 0.3))
+        render(surfels, camera, TextureBinding(uv_maps, Mipmap.of(t))).rgb
+        for t in (first, second, first.lerp(second, 0.3))
     )
     assert (a - b).abs().max() > 0.05
     torch.testing.assert_close(mixed, a.lerp(b, 0.3))
@@ -50,7 +51,7 @@ def test_the_order_of_the_rows_and_a_crop_change_nothing(seed):
 def test_gradients_are_the_same_every_time():
     def gradients():
         surfels, camera, uv_maps, texture, _ = random_scene(0, count=3000, width=200, height=150)
-        loss = render(surfels, camera, Skin(uv_maps, Mipmap.of(texture))).rgb.square().sum()
+        loss = render(surfels, camera, TextureBinding(uv_maps, Mipmap.of(texture))).rgb.square().sum()
         return torch.autograd.grad(loss, [surfels.means, texture])
 
     assert all(torch.equal(a, b) for a, b in zip(gradients(), gradients(), strict=True))

@@ -4,12 +4,18 @@ import shutil
 
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 
 from tests.captures.tools import editing
 from tests.safety.tools import saved, swap, watching
+from tests.tools import command, load_run, train, train_arguments
+from threedswap_ns.errors import UserError
 from threedswap_ns.geometry import fit
-from threedswap_ns.plugin.refusal import refusing
+from threedswap_ns.geometry.segment import Detector, Sam
+from threedswap_ns.terminal.messages import refusing
+from threedswap_ns.texture import limits
+from threedswap_ns.texture.material import lay_material
+from threedswap_ns.texture.parameters import MaterialParameters
 
 
 def refusal(capture, output, *args):
@@ -54,8 +60,55 @@ def test_an_output_folder_that_cannot_be_made(floor, tmp_path):
 def test_a_run_of_another_capture(floor, unbroken, tmp_path):
     other = shutil.copytree(floor, tmp_path / "other")
     with editing(other) as meta:
-        del meta["frames"][-1]
+        for frame in meta["frames"]:
+            frame["transform_matrix"][2][3] += 0.5
     assert "another capture" in refusal(other, tmp_path, "--load-dir", unbroken)
+
+
+def test_a_run_of_another_object_with_the_same_cameras(floor, tmp_path):
+    """Under blender-data, every capture has the same world."""
+    run = train(
+        "texture-gs", floor, tmp_path / "first", "--pipeline.object.masks", floor / "masks", "blender-data", steps=10
+    )
+    other = shutil.copytree(floor, tmp_path / "other")
+    for path in (other / "images").iterdir():
+        ImageOps.mirror(Image.open(path)).save(path)
+    assert "another capture" in refusal(other, tmp_path, "--load-dir", run, "blender-data")
+    assert "other dataparser options" in refusal(
+        floor, tmp_path, "--load-dir", run, "nerfstudio-data", "--scale-factor", 2
+    )
+
+
+@pytest.mark.parametrize("option", ["segmenter", "detector"])
+def test_a_folder_of_other_weights_is_no_segmenter(tmp_path, option):
+    from transformers import Dinov2Config, Dinov2Model
+
+    Dinov2Model(Dinov2Config(hidden_size=32, num_hidden_layers=1, num_attention_heads=2)).save_pretrained(tmp_path)
+    with pytest.raises(UserError, match=f"Cannot load .*`{option}`"):
+        {"segmenter": Sam, "detector": Detector}[option](str(tmp_path), torch.device("cpu"))
+
+
+def test_a_texture_that_will_not_fit_in_the_memory(floor, unbroken, tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "memory_size", lambda: 4 * 10**9)
+    assert "needs about" in refusal(floor, tmp_path, "--pipeline.model.texture-size", 8192)
+    scene = load_run(unbroken).scene
+    with pytest.raises(UserError, match=r"A material on a texture of 8192×8192 needs about \d"):
+        lay_material(scene.wearing(torch.zeros(()).expand(8192, 8192, 3)), torch.rand(8, 8, 3), MaterialParameters())
+
+
+def test_two_runs_cannot_write_to_one_folder(floor, tmp_path):
+    refused = []
+
+    def start_another():
+        result = command(
+            "ns-train", *train_arguments("texture-gs", floor, tmp_path, "--method-name", "3dswap-gs"), check=False
+        )
+        refused.append(result)
+
+    with watching("Geometry", 0, start_another):
+        run = swap(floor, tmp_path)
+    assert refused[0].returncode == 1 and "Another run is writing" in refused[0].stdout
+    assert load_run(run).scene.edited and not list(run.glob(".*"))
 
 
 def test_a_checkpoint_from_a_later_release(floor, unbroken, tmp_path):

@@ -5,9 +5,8 @@ from contextlib import contextmanager
 import pytest
 import torch
 
-from tests.tools import psnr, train
-from threedswap_ns.plugin.display import Display
-from threedswap_ns.plugin.loading import load_run
+from tests.tools import load_run, psnr, train
+from threedswap_ns.terminal.display import Display
 
 STEPS = 100
 
@@ -28,8 +27,8 @@ def saved(run):
 
 def quality(folder):
     """The mean PSNR of the reconstruction, on its photos."""
-    run = load_run(folder / "config.yml")
-    photos = run.pipeline.datamanager.photos()
+    run = load_run(folder)
+    photos = run.capture.photos
     return sum(psnr(run.scene.unedited().render(photo.camera).rgb, photo.rgb) for photo in photos) / len(photos)
 
 

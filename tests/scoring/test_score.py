@@ -10,12 +10,11 @@ from torchmetrics.functional.image import learned_perceptual_image_patch_similar
 from transformers import Dinov2Config, Dinov2Model
 
 from tests.miniature.networks import write_random
-from tests.tools import picture, train
+from tests.tools import load_run, picture, train
 from threedswap_ns.commands.main import main
-from threedswap_ns.plugin.loading import load_run
 from threedswap_ns.scoring.measures import UnavailableError, background_change, cross_view_error, cut_out
 from threedswap_ns.scoring.networks import load_lpips
-from threedswap_ns.texture.bake import Shot
+from threedswap_ns.texture.bake import View
 
 NETWORKS = "clip", "dinov2", "lpips_alex", "lpips_vgg"
 
@@ -70,11 +69,11 @@ def test_weights_that_cannot_be_loaded_give_a_reason_and_no_number(capture, swap
 
 
 def test_a_run_saved_from_another_is_not_scored_against_that_ones_source(swapped, weights, tmp_path):
-    run = load_run(swapped / "config.yml")
+    run = load_run(swapped)
     run.save(run.scene.wearing(1 - run.scene.texture), tmp_path / "inverted")
     report = score(tmp_path / "inverted", tmp_path, weights, "--views", 1)
     assert report["source"] is None
-    assert "--material" in report["scores"]["dinov2"]["unavailable"]
+    assert "names no reference or material" in report["scores"]["dinov2"]["unavailable"]
     assert "no two of the views" in report["scores"]["cross_view_error"]["unavailable"]
 
 
@@ -89,16 +88,16 @@ def test_lpips_is_torchmetrics_own(weights, monkeypatch):
 
 
 def test_cross_view_error_is_how_far_views_disagree(textured_run):
-    run = load_run(textured_run / "config.yml")
+    run = load_run(textured_run)
     camera = run.cameras[0]
-    shot = Shot(camera, run.scene.render(camera).rgb)
-    assert cross_view_error(run.scene, [shot, replace(shot, rgb=shot.rgb + 0.1)]) == pytest.approx(0.1, abs=1e-5)
+    view = View(camera, run.scene.render(camera).rgb)
+    assert cross_view_error(run.scene, [view, replace(view, rgb=view.rgb + 0.1)]) == pytest.approx(0.1, abs=1e-5)
 
 
 def test_background_change_leaves_out_the_object_and_its_outline():
-    mask, before = torch.zeros(20, 20), Shot(None, torch.zeros(20, 20, 3))
+    mask, before = torch.zeros(20, 20), View(None, torch.zeros(20, 20, 3))
     mask[8:12, 8:12] = 1
-    after = Shot(None, torch.full((20, 20, 3), 0.25))
+    after = View(None, torch.full((20, 20, 3), 0.25))
     after.rgb[6:14, 6:14] = 1
     assert background_change([before], [after], [mask]) == 0.25
     with pytest.raises(UnavailableError, match="fills every view"):

@@ -11,11 +11,11 @@ from tests.shapes import ball, bowl, cameras, lumpy, pair, ring, scene_of, waves
 from threedswap_ns.errors import UserError
 from threedswap_ns.progress import silent
 from threedswap_ns.raster.mipmap import Mipmap
-from threedswap_ns.raster.render import Skin, render
+from threedswap_ns.raster.render import TextureBinding, render
 from threedswap_ns.uv.atlas import unwrap_atlas
+from threedswap_ns.uv.binding import gutter_for
 from threedswap_ns.uv.fuse import fuse, remesh
 from threedswap_ns.uv.quality import report
-from threedswap_ns.uv.shell import gutter_for
 from threedswap_ns.uv.sphere import unwrap_sphere
 
 
@@ -88,5 +88,5 @@ def test_merged_look_ups_stay_within_40_db_under_a_checkerboard():
     checks = ((cells[:, None] + cells) % 2).float()[..., None].repeat(1, 1, 3)
     for camera in cameras(3, size=240):
         merged = scene.wearing(checks).render(camera)
-        exact = render(scene.surfels, camera, Skin(scene.uv_maps, Mipmap.of(checks.clone().requires_grad_())))
+        exact = render(scene.surfels, camera, TextureBinding(scene.uv_maps, Mipmap.of(checks.clone().requires_grad_())))
         assert 1e-7 < (merged.rgb - exact.rgb)[merged.alpha > 0.5].square().mean() < 1e-4

@@ -1,15 +1,16 @@
 """Use the viewer in Chromium as a person would, and read its pixels."""
 
+import http.client
 import io
 import re
 import socket
 import time
+from contextlib import closing
 
 import torch
 from playwright.sync_api import expect
 
-from threedswap_ns.export.files import png
-from threedswap_ns.images import read_image
+from threedswap_ns.images import png, read_image
 
 PATIENCE = 240
 """Seconds. Nothing here is timed: this only ends a test that would hang."""
@@ -45,6 +46,15 @@ def free_port():
 def listening(port):
     with socket.socket() as client:
         return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+def admits(port, page, host=None):
+    """Whether the viewer on this machine's loopback accepts a handshake that says it is from that page."""
+    headers = {"Host": host or f"127.0.0.1:{port}", "Origin": f"http://{page}" if page else "null"}
+    headers |= {"Upgrade": "websocket", "Connection": "Upgrade", "Sec-WebSocket-Version": "13"}
+    with closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("GET", "/", headers=headers | {"Sec-WebSocket-Key": "A" * 22 + "=="})
+        return {101: True, 403: False}[connection.getresponse().status]
 
 
 def until(condition):

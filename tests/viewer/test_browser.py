@@ -5,6 +5,7 @@ import io
 import subprocess
 import threading
 
+import psutil
 import pytest
 import torch
 from nerfstudio.engine.trainer import Trainer
@@ -14,14 +15,13 @@ from playwright.sync_api import expect
 from benchmarks.diffusion import folder_config
 from tests.export.readers import read_glb, read_ply
 from tests.miniature.networks import write_random
-from tests.tools import BIN, psnr, train
-from tests.viewer.browser import Tab, color_at, decode, free_port, listening, tinged, until
+from tests.tools import BIN, load_run, psnr, train
+from tests.viewer.browser import Tab, admits, color_at, decode, free_port, listening, tinged, until
 from tests.viewer.conftest import Session
-from threedswap_ns.export.files import png
-from threedswap_ns.plugin.loading import load_run
+from threedswap_ns.images import png
 from threedswap_ns.plugin.trainer import StagedTrainer
-from threedswap_ns.plugin.viewer import object_tab, uploads
 from threedswap_ns.training.swap import Swap
+from threedswap_ns.viewer import object_tab, uploads
 
 RED, GREEN, BLUE = range(3)
 HOSTILE = "<img src=x onerror=window.ran=1> {window.ran=1} ![x](..) **../up**"
@@ -50,6 +50,24 @@ def greened(view):
     return lit * torch.tensor([0.1, 0.6, 0.1]) * (0.7 + 0.3 * torch.rand(*view.shape[:2], 1))
 
 
+def test_the_first_screen_shows_the_live_object_with_nothing_touched(session):
+    """The first photo's thumbnail looks much like the scene, so only a change shows which of them is on the screen."""
+    laid = session.edited(lambda: session.upload("material", torch.tensor([0.9, 0.1, 0.1]).expand(64, 64, 3)))
+    assert tinged(color_at(laid, 0.5, 0.55), RED) and not tinged(session.start, RED).any()
+    session.press("Show Train Cams")
+    session.shows(lambda image: psnr(image, laid) < 25)
+    session.press("Hide Train Cams")
+    session.draws(session.studio.scene)
+
+
+def test_only_its_own_page_may_connect(session):
+    port = session.viewer.viser_server.get_port()
+    assert admits(port, f"localhost:{port}", host=f"localhost:{port}")
+    assert not admits(port, f"localhost:{port + 1}") and not admits(port, "")
+    # A site whose name has been pointed at this machine is its own origin.
+    assert not admits(port, f"site.invalid:{port}", host=f"site.invalid:{port}")
+
+
 def test_a_material_follows_its_sliders_and_can_be_undone(session):
     session.open("Material")
     laid = session.edited(lambda: session.upload("material", stripes(vertical=True)))
@@ -61,7 +79,7 @@ def test_a_material_follows_its_sliders_and_can_be_undone(session):
     larger = session.edited(lambda: session.set("Scale", 2))
     assert psnr(larger, flat) < 20
 
-    own = session.studio.pipeline.model.scene
+    own = session.studio.subject.scene()
     session.choose("Show", "Before")
     session.draws(own)
     session.choose("Show", "UV checker")
@@ -103,8 +121,7 @@ def test_paint_and_a_decal_are_saved_as_a_run_that_ns_viewer_opens(session, brow
     assert digest(own_run) == before
 
     port = free_port()
-    options = ["--viewer.websocket-host", "127.0.0.1", "--viewer.websocket-port", str(port)]
-    options += ["--viewer.max-num-display-images", "0"]
+    options = ["--viewer.websocket-port", str(port)]
     with subprocess.Popen([BIN / "ns-viewer", "--load-config", f"{own_run}-edit1/config.yml", *options]) as viewer:
         try:
             until(lambda: viewer.poll() is not None or listening(port))
@@ -113,6 +130,11 @@ def test_paint_and_a_decal_are_saved_as_a_run_that_ns_viewer_opens(session, brow
             tab.shows(lambda image: image.shape == stamped.shape and psnr(image, stamped) > 30)
             tab.shows(lambda image: tinged(color_at(image, 0.5, 0.47), GREEN))
             tab.page.close()
+            listeners = [
+                each.laddr.ip for each in psutil.Process(viewer.pid).net_connections() if each.status == "LISTEN"
+            ]
+            assert listeners == ["127.0.0.1"]
+            assert admits(port, f"127.0.0.1:{port}") and not admits(port, "127.0.0.1:1")
         finally:
             viewer.kill()
 
@@ -134,8 +156,8 @@ def test_a_bad_upload_shows_a_message_and_changes_nothing(session, own_run, monk
     Image.new("1", (9000, 9000)).save(huge, "PNG")
     monkeypatch.setattr(uploads, "MOST_BYTES", 2**20)
     for tab, role, content, message in [
-        ("Material", "material", b"not a picture", "The material is not an image"),
-        ("Material", "material", huge.getvalue(), "The material is too large"),
+        ("Material", "material", b"not a picture", "it is not an image"),
+        ("Material", "material", huge.getvalue(), "it has over 67 megapixels"),
         ("Material", "material", torch.zeros(8, 8, 4), "The material is transparent all over"),
         ("Swap", "reference", torch.rand(40, 70, 3), "not a copy of a downloaded view"),
         ("Swap", "reference", bytes(2**20 + 1), "The reference is too large"),
@@ -193,7 +215,7 @@ def test_a_click_selects_an_object_that_then_gets_the_texture(session, monkeypat
     session.edited(lambda: session.press("Use this selection"))
     new = session.studio.scene
     assert new.captured is not None and new.surface.areas.sum() < 0.8 * old.surface.areas.sum()
-    assert new.shell.means[:, 2].mean() < old.shell.means[:, 2].mean()
+    assert new.bound.means[:, 2].mean() < old.bound.means[:, 2].mean()
     assert psnr(session.edited(lambda: session.press("Undo")), session.start) > 28
 
 
@@ -212,13 +234,13 @@ def test_a_swap_spreads_while_the_view_moves_and_can_be_cancelled(session, monke
     reference = greened(decode(view))
     try:
         session.upload("reference", reference)
-        session.says("Spreading the edit")
+        session.says("Swap: fitting")
         front = session.shows(lambda image: tinged(color_at(image, 0.5, 0.55), GREEN))
         expect(session.button("Upload reference")).to_be_disabled()
         session.drag(0.1)
         session.shows(lambda image: psnr(image, front) < 20)
         session.press("Cancel")
-        until(session.studio.worker.jobs[0].cancelled.is_set)
+        until(session.studio.worker.tasks[0].cancelled.is_set)
     finally:
         gate.set()
     session.says("Cancelled")

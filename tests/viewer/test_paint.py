@@ -8,8 +8,9 @@ import torch.nn.functional as F
 from tests.tools import psnr
 from threedswap_ns.errors import UserError
 from threedswap_ns.raster.camera import Camera
-from threedswap_ns.texture.material import Laying, lay_material
+from threedswap_ns.texture.material import lay_material
 from threedswap_ns.texture.paint import Brush, Decal, diameter, paint, pick, stamp, trace
+from threedswap_ns.texture.parameters import MaterialParameters
 from threedswap_ns.texture.preview import MaterialPreview
 
 WHITE, SIDE = (1.0, 1.0, 1.0), 160
@@ -68,7 +69,7 @@ def test_paint_changes_only_the_side_that_it_lands_on(scene, black, seam):
     dabbed = paint(scene, point[None], Brush(WHITE, 0.1))
     change = (dabbed.render(behind).rgb - scene.render(behind).rgb)[70:90, 70:90]
     # The near wall lets a trace of light through, as every Gaussian does.
-    assert change.abs().max() < 1 / 255
+    assert change.abs().max() < 1e-3
     assert not black.texture.any()
 
 
@@ -99,10 +100,12 @@ def test_a_mark_that_cannot_show_is_refused(black, seam):
         Brush(WHITE, float("nan"))
 
 
-@pytest.mark.parametrize("laying", [Laying(1, 0, 0), Laying(0.6, 35, 0)])
-def test_the_preview_has_the_scale_and_direction_of_the_grown_material(scene, laying):
+@pytest.mark.parametrize(
+    "parameters", [MaterialParameters(shading=0), MaterialParameters(scale=0.6, rotation=35, shading=0)]
+)
+def test_the_preview_has_the_scale_and_direction_of_the_grown_material(scene, parameters):
     photo = (0.5 + 0.5 * (torch.arange(128) * 2 * torch.pi / 21.3).cos())[None, :, None].expand(128, 128, 3)
-    centre = scene.shell.means.mean(0)
+    centre = scene.bound.means.mean(0)
     camera = Camera.look_at(
         centre + torch.tensor([0, 3 * diameter(scene), 0]), centre, focal=900.0, width=96, height=96
     )
@@ -111,5 +114,8 @@ def test_the_preview_has_the_scale_and_direction_of_the_grown_material(scene, la
         gradients = torch.stack(torch.gradient(dressed.render(camera).rgb[..., 0])).flatten(1)
         return gradients @ gradients.T
 
-    quick, grown = slopes(MaterialPreview(scene, photo).laid(laying)), slopes(lay_material(scene, photo, laying))
+    quick, grown = (
+        slopes(MaterialPreview(scene, photo).laid(parameters)),
+        slopes(lay_material(scene, photo, parameters)),
+    )
     assert (quick - grown).norm() < 0.4 * grown.norm()

@@ -1,12 +1,17 @@
 """The panel's history and its part in training, without a browser."""
 
-import torch
+import sys
 
-from tests.tools import train
-from threedswap_ns.geometry.lift import Marking
-from threedswap_ns.plugin.loading import load_run
-from threedswap_ns.plugin.pipeline import TexturePipeline
-from threedswap_ns.plugin.viewer.history import History
+import pytest
+import torch
+from nerfstudio.configs.base_config import ViewerConfig
+
+from threedswap_ns.capture.capture import Capture
+from threedswap_ns.geometry.lift import ObjectMask
+from threedswap_ns.plugin.config import RunConfig
+from threedswap_ns.progress import silent
+from threedswap_ns.training.job import Job, Order
+from threedswap_ns.viewer.history import History
 
 
 def shades(scene, count):
@@ -50,17 +55,38 @@ def test_old_steps_give_way_but_the_run_itself_never_does(scene):
     assert seen == [float(step.texture.max()) for step in steps[:-5:-1]] and history.current.scene is None
 
 
-def test_training_takes_up_an_object_chosen_while_it_runs(capture, scene, tmp_path, monkeypatch):
-    step, steps = TexturePipeline.train_step, []
-
-    def choosing(pipeline, *args):
-        if len(steps) == 100:
+def test_training_takes_up_an_object_chosen_while_it_runs(capture, scene):
+    job, steps = Job(Capture.read(capture, torch.device("cpu")), None, Order(settings={"steps": 200})), 0
+    while not job.finished:
+        if steps == 100:
             lower = (torch.arange(128) > 64)[:, None]
-            pipeline.marked = [Marking(photo.camera, photo.alpha * lower) for photo in pipeline.datamanager.photos()]
-        steps.append(None)
-        return step(pipeline, *args)
+            job.choose_object([ObjectMask(photo.camera, photo.alpha * lower) for photo in job.capture.photos])
+        job.step(silent)
+        steps += 1
+    assert steps == 200
+    assert job.scene().bound.means[:, 2].quantile(0.95) < scene.bound.means[:, 2].quantile(0.75)
 
-    monkeypatch.setattr(TexturePipeline, "train_step", choosing)
-    chosen = load_run(train("texture-gs", capture, tmp_path, steps=200) / "config.yml").scene
-    assert len(steps) == 200
-    assert chosen.shell.means[:, 2].quantile(0.95) < scene.shell.means[:, 2].quantile(0.75)
+
+def test_what_the_viewer_is_given_is_not_changed_by_later_steps(capture):
+    job, kept = Job(Capture.read(capture, torch.device("cpu")), None, Order(settings={"steps": 20})), []
+    while not job.finished:
+        job.step(silent)
+        scene = job.scene()
+        tensors = [*vars(scene.surfels).values(), getattr(scene, "texture", scene.labels)]
+        kept += [(tensor, tensor.clone()) for tensor in tensors]
+    assert all(torch.equal(*pair) for pair in kept) and not torch.equal(kept[0][0], kept[7][0])
+
+
+@pytest.mark.parametrize(
+    ("typed", "host"),
+    [
+        ([], "127.0.0.1"),
+        (["--viewer.websocket-host", "0.0.0.0"], "0.0.0.0"),
+        (["--viewer.websocket_host=0.0.0.0"], "0.0.0.0"),
+    ],
+)
+def test_every_interface_is_used_only_when_it_is_typed(monkeypatch, typed, host):
+    monkeypatch.setattr(sys, "argv", ["ns-viewer", *typed])
+    config = RunConfig()
+    config.viewer = ViewerConfig()
+    assert config.viewer.websocket_host == host

@@ -1,13 +1,14 @@
 """`threedswap demo`."""
 
-import copy
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
-from typing import Any
+
+from threedswap_ns.commands.base import OnDevice
 
 
-@dataclass
-class Demo:
+@dataclass(kw_only=True)
+class Demo(OnDevice):
     """Make a small scene, reconstruct it, swap its texture, and write a before/after picture and a turntable video."""
 
     output_dir: Path = Path("demo")
@@ -16,28 +17,29 @@ class Demo:
     """Of the reconstruction."""
 
     def main(self) -> None:
+        import shlex
         import shutil
 
-        from nerfstudio.scripts.train import main as train
-
+        from threedswap_ns.capture.capture import Capture
         from threedswap_ns.commands.demo_scene import write_demo_scene
         from threedswap_ns.export.turntable import write_turntable
-        from threedswap_ns.plugin.loading import load_run
-        from threedswap_ns.plugin.methods import swap_gs
+        from threedswap_ns.host import choose_device
+        from threedswap_ns.run.folder import save_as_new_run
+        from threedswap_ns.run.saved import SavedRun
+        from threedswap_ns.terminal.display import Display
+        from threedswap_ns.training.job import Job, Order
+        from threedswap_ns.training.options import SwapOptions
 
         print("Making the scene")
-        write_demo_scene(self.output_dir / "jug")
-        config: Any = copy.deepcopy(swap_gs.config)
-        config.data, config.output_dir, config.max_num_iterations = (
-            self.output_dir / "jug",
-            self.output_dir / "runs",
-            self.steps,
-        )
-        config.vis, config.pipeline.editor = "tensorboard", "exemplar"
-        train(config)
-        run = load_run(config.get_base_dir() / "config.yml")
+        write_demo_scene(data := self.output_dir / "jug")
+        folder = self.output_dir / "runs/jug/3dswap-gs" / datetime.now().strftime("%Y-%m-%d_%H%M%S")
+        order = Order(settings={"steps": self.steps}, swap=SwapOptions())
+        job = Job(Capture.read(data, choose_device(self.device)), None, order, folder)
+        with Display() as progress:
+            state = job.run(progress)
+        config, scene = save_as_new_run(SavedRun(state, job.capture), folder), state.textured()
         picture, video = self.output_dir / "before_after.png", self.output_dir / "turntable.mp4"
-        shutil.copy(config.get_base_dir() / picture.name, picture)
-        write_turntable([run.scene.unedited(), run.scene], run.cameras[0].resized(512, 512), video)
+        shutil.copy(folder / picture.name, picture)
+        write_turntable([scene.unedited(), scene], job.capture.cameras[0].resized(512, 512), video)
         print(f"Wrote {picture} and {video}. To look round it:")
-        print(f"ns-viewer --load-config {config.get_base_dir() / 'config.yml'} --viewer.websocket-host 127.0.0.1")
+        print(f"ns-viewer --load-config {shlex.quote(str(config))}")

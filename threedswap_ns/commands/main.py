@@ -1,6 +1,8 @@
 """The `threedswap` command. Each subcommand imports what it needs when it runs, so that `--help` is quick."""
 
-from typing import Annotated
+from dataclasses import fields
+from functools import partial
+from typing import Annotated, Any
 
 import tyro
 
@@ -9,7 +11,7 @@ from threedswap_ns.commands.demo import Demo
 from threedswap_ns.commands.export import Export
 from threedswap_ns.commands.retexture import Retexture
 from threedswap_ns.commands.score import Score
-from threedswap_ns.plugin.refusal import refusing
+from threedswap_ns.terminal.messages import as_flag, refusing, show_log, training_flags
 
 Commands = (
     Annotated[Demo, tyro.conf.subcommand("demo")]
@@ -20,7 +22,19 @@ Commands = (
 )
 
 
+def _flags(command: Any, name: str) -> str | None:
+    """An option that the command lacks is one for training."""
+    own = {field.name for field in fields(command)}
+    name = "output_dir" if name == "output" and "output_dir" in own else name
+    return as_flag(name) if name.partition(".")[0] in own else training_flags(name)
+
+
 def main(args: list[str] | None = None) -> None:
     command = tyro.cli(Commands, args=args, description="Re-texture captured 3D objects.")  # type: ignore[call-overload]
-    with refusing():
+    flags, run = partial(_flags, command), getattr(command, "load_config", None)
+    show_log(flags)
+    with refusing(flags, run=run and (run if run.is_dir() else run.parent)):
+        from threedswap_ns.host import keep_freed_memory
+
+        keep_freed_memory()
         command.main()

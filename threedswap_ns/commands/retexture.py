@@ -1,45 +1,36 @@
 """`threedswap retexture`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Literal
 
+from threedswap_ns.commands.base import OnRun
 from threedswap_ns.errors import UserError
+from threedswap_ns.texture.parameters import MaterialParameters
 
 
-@dataclass
-class Retexture:
+@dataclass(kw_only=True)
+class Retexture(MaterialParameters, OnRun):
     """Give a finished run a texture that you edited, or a material, and save it as a new run."""
 
-    load_config: Path
-    """The run's config.yml."""
     output_dir: Path
-    """The new run's folder. Its config.yml loads like any other."""
+    """The new run's folder. It loads like any other."""
     texture: Path | None = None
     """A square image in the layout that `threedswap export` writes, at any size."""
     material: Path | None = None
     """A photo of a material, tileable or not."""
-    scale: float = 1.0
-    """Larger makes the material's pattern larger."""
-    rotation: float = 0.0
-    """Of the material, in degrees, anticlockwise."""
-    shading: float = 1.0
-    """How much of the object's shading a material keeps, from 0 to 1."""
-    grooves: float = 1.0
-    """How much of its fine carving a material keeps. Make it 0 if print or pen lines are taken for grooves."""
-    light: Literal["estimate", "multiply"] = "estimate"
-    """How a material is shaded: by the estimated light, or by Texture-GS's mask, which also keeps dark paint."""
 
     def main(self) -> None:
-        from threedswap_ns.images import read_image
-        from threedswap_ns.plugin.loading import load_run
-        from threedswap_ns.texture.material import Laying, lay_material
-        from threedswap_ns.texture.repaint import apply_texture
+        from threedswap_ns.api import load
+        from threedswap_ns.run.folder import check_vacant
 
-        source = self.texture or self.material
-        if source is None or (self.texture and self.material):
-            raise UserError("Give one of --texture and --material.")
-        laying = Laying(self.scale, self.rotation, self.shading, self.grooves, self.light)
-        image, run = read_image(source, "texture" if self.texture else "material"), load_run(self.load_config)
-        scene = apply_texture(run.scene, image) if self.texture else lay_material(run.scene, image, laying)
-        print(f"Wrote {run.save(scene, self.output_dir)}")
+        if (self.texture is None) == (self.material is None):
+            raise UserError("Give one of `texture` and `material`.")
+        check_vacant(self.output_dir)
+        run = load(self.load_config, device=self.device)
+        if self.texture:
+            run = run.with_texture(self.texture)
+        elif self.material:
+            run = run.with_material(
+                self.material, **{f.name: getattr(self, f.name) for f in fields(MaterialParameters)}
+            )
+        print(f"Wrote {run.save(self.output_dir)}")

@@ -8,20 +8,19 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from threedswap_ns.commands.base import OnRun
 from threedswap_ns.editing.diffusion.config import DiffusionConfig
 from threedswap_ns.errors import UserError, check_range
 
 if TYPE_CHECKING:
-    from threedswap_ns.plugin.loading import Run
-    from threedswap_ns.scoring.report import Source
+    from threedswap_ns.run.saved import SavedRun
+    from threedswap_ns.scoring.report import Target
 
 
-@dataclass
-class Score:
+@dataclass(kw_only=True)
+class Score(OnRun):
     """Measure a swap against its reference or material. Writes JSON, and a contact sheet beside it."""
 
-    load_config: Path
-    """The run's config.yml."""
     output: Path
     """A .json file."""
     reference: Path | None = None
@@ -41,19 +40,26 @@ class Score:
     vgg: Path | None = None
     """The same for VGG-16."""
 
-    def _source(self, run: Run) -> tuple[Path | None, Source | None]:
+    def _target(self, run: SavedRun) -> tuple[str | None, Target | None]:
         from threedswap_ns.images import over, read_image
-        from threedswap_ns.plugin.sources import read_reference, source_of_run
-        from threedswap_ns.texture.bake import Shot
+        from threedswap_ns.texture.bake import View
+        from threedswap_ns.training.sources import read_reference
+        from threedswap_ns.training.state import Source
 
-        reference, view, material = self.reference, self.reference_view, self.material
-        if not (reference or material or run.derived):
-            reference, own_view, material = source_of_run(run.config, run.pipeline.datamanager)
-            view = view or own_view
-        if reference:
-            edited = read_reference(run.pipeline.datamanager, reference, view)
-            return reference, Shot(edited.photo.camera, edited.rgb)
-        return material, over(read_image(material, "material"), 0.0).to(run.pipeline.device) if material else None
+        capture, source = run.capture, run.state.source
+        if self.reference or self.material:
+            source = Source("reference" if self.reference else "material", str(self.reference or self.material))
+        if source is None:
+            return None, None
+        kept = None if source.pixels is None else source.pixels.permute(1, 2, 0).to(capture.device) / 255
+        if source.kind == "material":
+            return source.path, over(read_image(Path(source.path), "material"), 0.0).to(
+                capture.device
+            ) if kept is None else kept
+        if kept is not None and source.view:
+            return source.path, View(capture.frame(source.view).camera(capture.device), kept)
+        edited = read_reference(capture, Path(source.path), self.reference_view or source.view, run.state.scene)
+        return source.path, View(edited.photo.camera, edited.rgb)
 
     def main(self) -> None:
         if self.output.suffix.lower() != ".json":
@@ -63,15 +69,18 @@ class Score:
         check_range("--views", self.views, 1, 200)
 
         from threedswap_ns.geometry.poses import spread_out
+        from threedswap_ns.host import choose_device
         from threedswap_ns.images import write_sheet
-        from threedswap_ns.plugin.loading import load_run
+        from threedswap_ns.run.folder import find_checkpoint, read_run
         from threedswap_ns.scoring.networks import load_clip, load_dinov2, load_lpips
         from threedswap_ns.scoring.report import Scoring
+        from threedswap_ns.writing import write_files
 
-        run = load_run(self.load_config)
-        (path, source), device = self._source(run), run.pipeline.device
-        cameras = {photo.name: photo.camera for photo in spread_out(run.pipeline.datamanager.photos(), self.views)}
-        scoring, sheet = Scoring(run.scene, cameras, source), self.output.with_name(f"{self.output.stem}_views.png")
+        device = choose_device(self.device)
+        run = read_run(find_checkpoint(self.load_config), device).with_cameras()
+        scene, (path, target) = run.state.textured(), self._target(run)
+        cameras = {photo.name: photo.camera for photo in spread_out(run.capture.viewpoints, self.views)}
+        scoring, sheet = Scoring(scene, cameras, target), self.output.with_name(f"{self.output.stem}_views.png")
         rows = scoring.pictures()
         write_sheet([picture for row in rows for picture in row], sheet, columns=len(rows[0]), side=256)
         report = scoring.report(
@@ -82,8 +91,8 @@ class Score:
                 "dinov2": partial(load_dinov2, self.dinov2, device),
             }
         )
-        about = {"source": path and str(path), "models": {"clip": self.clip, "dinov2": self.dinov2}}
-        self.output.write_text(json.dumps(about | report, indent=2) + "\n")
+        about = {"source": path, "models": {"clip": self.clip, "dinov2": self.dinov2}}
+        write_files({self.output: (json.dumps(about | report, indent=2) + "\n").encode()})
         for name, entry in report["scores"].items():
             print(f"{name:18} " + ", ".join(f"{key}: {value}" for key, value in entry.items()))
         print(f"Wrote {self.output} and {sheet}")

@@ -1,4 +1,4 @@
-"""What every editor takes and gives."""
+"""What an editor that works on pictures takes and gives."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -26,22 +26,14 @@ class KeyView:
     """The nearest of the views that come before this one. The first view names itself."""
 
 
-@dataclass(frozen=True, eq=False)
-class Edit:
-    """One round's result."""
-
-    images: list[Float[Tensor, "h w 3"]]
-    """One for each key view, in their order, and unchanged outside the object."""
-    texture: Float[Tensor, "th tw 3"] | None = None
-    """The texture that the images show, from an editor that works on the surface."""
-
-
 class Editor(Protocol):
     """Carries a reference's look to other views."""
 
-    def edit(self, reference: Float[Tensor, "h w 3"], views: Sequence[KeyView], progress: Progress) -> Edit:
+    def edit(
+        self, reference: Float[Tensor, "h w 3"], views: Sequence[KeyView], progress: Progress
+    ) -> list[Float[Tensor, "h w 3"]]:
         """Edit `views`, which spread outward from the first. `reference` is an edited copy of that first view.
 
-        It is called once a round, with views that show the earlier rounds' work.
+        It is called once a round, with views that show the earlier rounds' work. Only their object changes.
         """
         ...

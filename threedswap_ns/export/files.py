@@ -1,23 +1,13 @@
 """The files of each export, which the command writes and the viewer sends."""
 
-import io
 from pathlib import PurePath
-
-from jaxtyping import Float
-from torch import Tensor
 
 from threedswap_ns.errors import UserError
 from threedswap_ns.export.layout import layout_guide
 from threedswap_ns.export.mesh import mesh_glb
 from threedswap_ns.export.splats import splat_ply
-from threedswap_ns.images import to_pillow
+from threedswap_ns.images import png
 from threedswap_ns.texture.scene import PlainScene, Scene
-
-
-def png(image: Float[Tensor, "h w c"]) -> bytes:
-    file = io.BytesIO()
-    to_pillow(image).save(file, "PNG", compress_level=3)
-    return file.getvalue()
 
 
 def export_kind(name: str) -> str:

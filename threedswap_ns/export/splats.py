@@ -11,10 +11,10 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from threedswap_ns.geometry.frames import to_frames
-from threedswap_ns.raster.harmonics import DC
+from threedswap_ns.raster.harmonics import DC, rgb_to_sh
 from threedswap_ns.raster.render import Surfels
 from threedswap_ns.texture.scene import PlainScene, Scene
-from threedswap_ns.uv.shell import make_shell
+from threedswap_ns.uv.binding import bind_surfels
 
 MOST_SPLATS = 1_000_000
 """On the object."""
@@ -41,14 +41,14 @@ def _ring(
     return torch.stack([scene.colors_at(centres + (axes * point).sum(-1), maps) for point in _CIRCLE.to(axes)])
 
 
-def _divisions(scene: Scene, shell: Surfels, most: int) -> Int[Tensor, "f"]:
+def _divisions(scene: Scene, bound: Surfels, most: int) -> Int[Tensor, "f"]:
     """Into how many parts each face's sides are cut."""
-    axes = to_frames(shell.quats)[..., :2] * shell.scales.exp()[:, None]
-    around = torch.cat([_ring(scene, scene.uv_maps, shell.means, axes * reach) for reach in (0.5, 1.2, 2.0)])
+    axes = to_frames(bound.quats)[..., :2] * bound.scales.exp()[:, None]
+    around = torch.cat([_ring(scene, scene.uv_maps, bound.means, axes * reach) for reach in (0.5, 1.2, 2.0)])
     wanted = around.var(0).mean(1).sqrt() / _TOLERANCE
     finest = (torch.from_numpy(scene.surface.areas).to(wanted).sqrt() / (_SMALLEST * scene.texels.width)).round()
     wanted = torch.minimum(wanted.nan_to_num(), finest)
-    while wanted.ceil().clamp(min=1).square().sum() > max(most, len(shell)):
+    while wanted.ceil().clamp(min=1).square().sum() > max(most, len(bound)):
         wanted *= 0.95
     return wanted.ceil().clamp(min=1).long()
 
@@ -64,10 +64,10 @@ def _part_centres(divisions: int) -> Float[Tensor, "divisions*divisions 3"]:
     return torch.tensor([(a, b, divisions - a - b) for a, b in pairs]) / divisions
 
 
-def _split(scene: Scene, shell: Surfels, faces: Int[Tensor, "n"], divisions: int) -> Surfels:
+def _split(scene: Scene, bound: Surfels, faces: Int[Tensor, "n"], divisions: int) -> Surfels:
     """Those faces' surfels, each as `divisions` squared smaller ones."""
-    parents, rows = shell[faces], torch.arange(len(faces), device=faces.device).repeat_interleave(divisions**2)
-    corners = torch.from_numpy(scene.surface.corners).to(shell.means)[faces]
+    parents, rows = bound[faces], torch.arange(len(faces), device=faces.device).repeat_interleave(divisions**2)
+    corners = torch.from_numpy(scene.surface.corners).to(bound.means)[faces]
     means, maps = (_part_centres(divisions).to(corners) @ corners).flatten(0, 1), scene.uv_maps[faces[rows]]
     parts, planes = parents[rows], to_frames(parents.quats)[rows, :, :2]
     scales = parts.scales - math.log(divisions)
@@ -79,19 +79,19 @@ def _split(scene: Scene, shell: Surfels, faces: Int[Tensor, "n"], divisions: int
         # Which side of a splat shows depends on the view, so its harmonics turn it toward the colour on that side.
         x, y, z = (_TURN * planes @ torch.einsum("pnc,pa->nac", ring, _CIRCLE.to(ring) / 3)).unbind(1)
         parts.features_rest[:, :3] += torch.stack([-y, z, -x], 1) / _LINEAR
-    return replace(parts, means=means, scales=scales, features_dc=(colors - 0.5) / float(DC))
+    return replace(parts, means=means, scales=scales, features_dc=rgb_to_sh(colors))
 
 
 def _object_splats(scene: Scene, most: int) -> list[Surfels]:
     """They tile the faces. The fitted surfels have drifted and grown, and their parts would leave gaps and blur."""
-    tiles = Surfels(*(value.to(scene.texture) for value in vars(make_shell(scene.surface, 0)[0]).values()))
-    harmonics = scene.shell.features_rest.detach() * scene.view_dependent
+    tiles = bind_surfels(scene.surface, 0)[0].to(scene.texture.device)
+    harmonics = scene.drawn.features_rest[: len(tiles)].detach() * scene.view_dependent
     # Overlapping surfels show a blend of their harmonics. A tile would show its own alone, and look speckled.
     around = scene.surface.incidence.T @ scene.surface.incidence
     blended = around @ harmonics.flatten(1).cpu().numpy() / around.sum(1)[:, None]
-    shell = replace(tiles, features_rest=torch.from_numpy(blended).to(harmonics).view_as(harmonics))
-    divisions = _divisions(scene, shell, most)
-    return [_split(scene, shell, (divisions == n).nonzero()[:, 0], n) for n in divisions.unique().tolist()]
+    bound = replace(tiles, features_rest=torch.from_numpy(blended).to(harmonics).view_as(harmonics))
+    divisions = _divisions(scene, bound, most)
+    return [_split(scene, bound, (divisions == n).nonzero()[:, 0], n) for n in divisions.unique().tolist()]
 
 
 def splat_parameters(scene: PlainScene, most: int = MOST_SPLATS) -> dict[str, Tensor]:

@@ -13,7 +13,7 @@ from threedswap_ns.texture.scene import Scene
 
 def orbit(scene: Scene, start: Camera, count: int) -> list[Camera]:
     """Cameras at the height and distance of `start`, all round the object."""
-    centre = (scene.shell.means.amin(0) + scene.shell.means.amax(0)) / 2
+    centre = (scene.bound.means.amin(0) + scene.bound.means.amax(0)) / 2
     x, y, z = (start.position - centre).tolist()
     turns = (math.atan2(y, x) + 2 * math.pi * index / count for index in range(count))
     eyes = (

@@ -5,7 +5,7 @@ from jaxtyping import Float
 from scipy.spatial.transform import Rotation
 from torch import Tensor
 
-from threedswap_ns.raster.harmonics import DC
+from threedswap_ns.raster.harmonics import rgb_to_sh
 from threedswap_ns.raster.render import Surfels
 
 
@@ -40,4 +40,4 @@ def make_surfels(
         torch.full_like(means[:, 0], opacity).logit(),
         means.new_zeros(len(means), (sh_degree + 1) ** 2 - 1, 3),
     )
-    return Surfels(means, to_quats(frames), deviations.log(), opacities, (colors - 0.5) / float(DC), rest)
+    return Surfels(means, to_quats(frames), deviations.log(), opacities, rgb_to_sh(colors), rest)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -10,16 +11,24 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
+from threedswap_ns.capture.capture import Capture
+from threedswap_ns.capture.listing import reading
+from threedswap_ns.capture.photo import Photo
+from threedswap_ns.capture.splats import newest_checkpoint, read_gaussians, usual_coordinates
+from threedswap_ns.errors import UserError
 from threedswap_ns.geometry.frames import to_frames, to_quats
 from threedswap_ns.geometry.lift import lift
-from threedswap_ns.geometry.photo import Photo
 from threedswap_ns.geometry.poses import spread_out
+from threedswap_ns.progress import log
 from threedswap_ns.raster.harmonics import view_color
 from threedswap_ns.raster.render import Surfels, render
 
 _MATCHED_VIEWS, _WEIGHED_VIEWS = 5, 24
 _MATCH_SIDE, _WEIGH_SIDE = 64, 256
 _LEAST_CHANCE, _WIDENING = 0.1, 0.25
+"""A Gaussian that is kept by chance widens by that chance to minus this power, and no further than at the least."""
+_LEAST_LIKENESS = 0.35
+"""Under this, a splat is not of the capture, or is in coordinates of its own."""
 
 
 def flattened(gaussians: Mapping[str, Tensor], sh_degree: int) -> Surfels:
@@ -108,3 +117,23 @@ def most_useful(surfels: Surfels, photos: Sequence[Photo], most: int) -> Surfels
     # Each widens toward the area of those that it stands for.
     chance = (1 - (-worth[rows] / keys[-1]).exp()).clamp(min=_LEAST_CHANCE)
     return replace(surfels[rows], scales=surfels.scales[rows] - _WIDENING * chance.log()[:, None])
+
+
+def load_splat(path: Path, capture: Capture, most: int, sh_degree: int) -> Surfels:
+    """No more than `most` surfels, in the scene's coordinates. `path` may also be a splatfacto run's folder."""
+    path = newest_checkpoint(path)
+    gaussians = {name: value.to(capture.device) for name, value in read_gaussians(path).items()}
+    with reading(path, "Give `load_splat` a whole splat"):
+        surfels = flattened(gaussians, sh_degree)
+    best = best_placement(surfels, usual_coordinates(path, capture), capture.photos)
+    if best.likeness < _LEAST_LIKENESS:
+        raise UserError(
+            f"{path} looks like none of the photos (likeness {best.likeness:.2f}). Give a splat that was trained on "
+            "this capture and not moved since, or leave out `load_splat`."
+        )
+    kept = most_useful(best.surfels, capture.photos, most)
+    log.info(
+        f"Start: {len(kept):,} of the {len(surfels):,} Gaussians in {path.name}, "
+        f"which is in {best.name} coordinates (likeness {best.likeness:.2f})"
+    )
+    return kept

@@ -19,7 +19,7 @@ _CELLS, _LEAST_SHARE = 40, 0.05
 
 
 @dataclass(frozen=True, eq=False)
-class Marking:
+class ObjectMask:
     """The object in one view."""
 
     camera: Camera
@@ -35,9 +35,9 @@ def lift(surfels: Surfels, camera: Camera, images: Float[Tensor, "c h w"]) -> Fl
         return torch.stack([torch.autograd.grad(mask, labels, image, retain_graph=True)[0] for image in images])
 
 
-def votes(surfels: Surfels, marking: Marking) -> Float[Tensor, "2 n"]:
+def votes(surfels: Surfels, object_mask: ObjectMask) -> Float[Tensor, "2 n"]:
     """For and against each surfel's being on the object."""
-    return marking.trust * lift(surfels, marking.camera, torch.stack([marking.mask, 1 - marking.mask]))
+    return object_mask.trust * lift(surfels, object_mask.camera, torch.stack([object_mask.mask, 1 - object_mask.mask]))
 
 
 def verdicts(tally: Float[Tensor, "2 n"]) -> Float[Tensor, "2 n"]:
@@ -57,9 +57,9 @@ def _in_main_clusters(points: Float[Tensor, "n 3"], support: Float[Tensor, "n"])
     return torch.from_numpy(np.bincount(clusters, weights.numpy())[clusters] > _LEAST_SHARE).to(support.device)
 
 
-def label_surfels(surfels: Surfels, markings: Sequence[Marking]) -> Float[Tensor, "n"]:
+def label_surfels(surfels: Surfels, object_masks: Sequence[ObjectMask]) -> Float[Tensor, "n"]:
     """One on the object and zero elsewhere. A surfel that no marked view shows follows its neighbours."""
-    tally = torch.stack([votes(surfels, marking) for marking in markings]).sum(0)
+    tally = torch.stack([votes(surfels, object_mask) for object_mask in object_masks]).sum(0)
     labels, others = verdicts(tally)
     known = (labels + others) > 0
     if 5 <= known.sum() < len(known):

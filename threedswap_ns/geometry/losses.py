@@ -6,11 +6,11 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from threedswap_ns.geometry.photo import Photo
+from threedswap_ns.capture.photo import Photo
 from threedswap_ns.geometry.photometric import photometric
 from threedswap_ns.geometry.regularisers import Weights, surface_losses
 from threedswap_ns.raster import layout as at
-from threedswap_ns.raster.render import Picture
+from threedswap_ns.raster.render import RenderOutputs
 
 ALPHA_WEIGHT = 0.3
 
@@ -28,8 +28,8 @@ class _KnownGradient(torch.autograd.Function):
         return grad.mul_(outer), None, None
 
 
-def picture_loss(
-    picture: Picture, photo: Photo, weights: Weights
+def image_loss(
+    picture: RenderOutputs, photo: Photo, weights: Weights
 ) -> tuple[Float[Tensor, ""], dict[str, Float[Tensor, ""]]]:
     """The total, which has a gradient, and its terms, which have none."""
     planes, target = picture.planes.detach(), photo.floats(photo.pixels)

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
+import cv2
 import numpy as np
 import torch
 from jaxtyping import Bool, Shaped
-from scipy import ndimage
 from torch import Tensor
 
 
@@ -29,10 +29,15 @@ def dilate(mask: Shaped[Tensor, "h w"], pixels: int) -> Shaped[Tensor, "h w"]:
     return _over_square(torch.maximum, mask.detach(), pixels)
 
 
+def ramp(values: Tensor, low: float, high: float) -> Tensor:
+    """A soft mask: zero up to `low`, and one from `high`."""
+    return ((values - low) / (high - low)).clamp_(0, 1)
+
+
 def without_specks(mask: Bool[Tensor, "h w"], pixels: float) -> Bool[Tensor, "h w"]:
     """With its islands and holes of fewer than that many pixels gone."""
     cleaned = mask.cpu().numpy().copy()
     for value in (False, True):
-        regions, _ = ndimage.label(cleaned == value)
-        cleaned[(np.bincount(regions.ravel()) < pixels)[regions] & (regions > 0)] = not value
+        _, regions, stats, _ = cv2.connectedComponentsWithStats((cleaned == value).view(np.uint8), connectivity=4)
+        cleaned[np.append(False, stats[1:, cv2.CC_STAT_AREA] < pixels)[regions]] = not value
     return torch.from_numpy(cleaned).to(mask.device)

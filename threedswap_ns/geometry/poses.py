@@ -1,14 +1,17 @@
 """What the cameras' poses say about the scene."""
 
 from collections.abc import Sequence
+from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from threedswap_ns.geometry.photo import Photo
+from threedswap_ns.capture.photo import Viewpoint
 from threedswap_ns.raster.camera import Camera
+
+Posed = TypeVar("Posed", bound=Viewpoint)
 
 
 def focus(cameras: Sequence[Camera]) -> Float[Tensor, "3"]:
@@ -48,7 +51,7 @@ def far_apart(angles: Float[Tensor, "n n"], count: int, first: int = 0) -> list[
     return chosen
 
 
-def spread_out(photos: Sequence[Photo], count: int) -> list[Photo]:
+def spread_out(photos: Sequence[Posed], count: int) -> list[Posed]:
     """Up to `count` photos from all sides."""
     cameras = [photo.camera for photo in photos]
     return [photos[view] for view in far_apart(angles_between(cameras, focus(cameras)), count)]

@@ -46,7 +46,7 @@ def _three(image: Array, plane: int, y: int, x: int) -> Triple:
 
 
 @inlined
-def _nearness(planes: Array, y: int, x: int) -> Real:
+def _inverse_depth(planes: Array, y: int, x: int) -> Real:
     """One over the mean depth. On a plane it is affine in the pixel's coordinates."""
     return read(planes, at.ALPHA, y, x) / (read(planes, at.MOMENT, y, x) + _TINY)
 
@@ -71,7 +71,7 @@ def _normals(
     x: int,
     planes: Array,
     given: Array,
-    pulls: Array,
+    slopes: Array,
     loss: Array,
     grad: Array,
     weight: Real,
@@ -80,22 +80,24 @@ def _normals(
     cx: Real,
     cy: Real,
 ) -> None:
-    """Texture-GS's normal loss. `pulls` gets its slopes along the nearness and the nearness's two differences."""
+    """Texture-GS's normal loss. `slopes` gets its slopes along the inverse depth and its two differences."""
     blended, alpha = _three(planes, at.NORMAL, y, x), read(planes, at.ALPHA, y, x)
     scale = select(_around(planes, at.ALPHA, y, x, 1)[0] > HALF, weight * _emphasis(planes, y, x), ZERO)
     px, py = centre(x) - cx, np.float32(y) + HALF - cy
-    qx = (_nearness(planes, y, x + 1) - _nearness(planes, y, x - 1)) * HALF
-    qy = (_nearness(planes, y + 1, x) - _nearness(planes, y - 1, x)) * HALF
+    qx = (_inverse_depth(planes, y, x + 1) - _inverse_depth(planes, y, x - 1)) * HALF
+    qy = (_inverse_depth(planes, y + 1, x) - _inverse_depth(planes, y - 1, x)) * HALF
     wanted = (
-        _three(given, 0, y, x) if given.shape[0] else (-fx * qx, -fy * qy, px * qx + py * qy - _nearness(planes, y, x))
+        _three(given, 0, y, x)
+        if given.shape[0]
+        else (-fx * qx, -fy * qy, px * qx + py * qy - _inverse_depth(planes, y, x))
     )
     shrink = ONE / math.sqrt(dot(wanted, wanted) + _TINY)
     wanted = times(wanted, shrink)
     cosine = dot(wanted, blended)
     turn = times(plus(blended, wanted, -cosine), ZERO * scale if given.shape[0] else -scale * shrink)
-    write(pulls, 0, y, x, -turn[2])
-    write(pulls, 1, y, x, (turn[2] * px - turn[0] * fx) * HALF)
-    write(pulls, 2, y, x, (turn[2] * py - turn[1] * fy) * HALF)
+    write(slopes, 0, y, x, -turn[2])
+    write(slopes, 1, y, x, (turn[2] * px - turn[0] * fx) * HALF)
+    write(slopes, 2, y, x, (turn[2] * py - turn[1] * fy) * HALF)
     write(loss, 0, y, x, scale * (alpha - cosine))
     write(grad, at.ALPHA, y, x, scale)
     for axis in range(3):
@@ -122,7 +124,7 @@ def _surface(
     x: int,
     planes: Array,
     photo: Array,
-    pulls: Array,
+    slopes: Array,
     loss: Array,
     grad: Array,
     smoothness: Real,
@@ -144,12 +146,14 @@ def _surface(
     scale = select(alpha > HALF, distortion * _emphasis(planes, y, x), ZERO)
     easing = _GAP / (spread + _GAP)
     g_ratio = scale * easing * easing * HALF / spread
-    g_nearness = read(pulls, 0, y, x) + read(pulls, 1, y, x - 1) - read(pulls, 1, y, x + 1)
-    g_nearness = (g_nearness + read(pulls, 2, y - 1, x) - read(pulls, 2, y + 1, x)) * over_depth
+    g_inverse_depth = read(slopes, 0, y, x) + read(slopes, 1, y, x - 1) - read(slopes, 1, y, x + 1)
+    g_inverse_depth = (g_inverse_depth + read(slopes, 2, y - 1, x) - read(slopes, 2, y + 1, x)) * over_depth
     write(loss, 2, y, x, scale * spread * easing)
-    write(grad, at.MOMENT, y, x, -(g_nearness * alpha + TWO * g_ratio * ratio) * over_depth)
+    write(grad, at.MOMENT, y, x, -(g_inverse_depth * alpha + TWO * g_ratio * ratio) * over_depth)
     write(grad, at.MOMENT + 1, y, x, g_ratio * alpha * over_depth * over_depth)
-    write(grad, at.ALPHA, y, x, read(grad, at.ALPHA, y, x) + g_nearness + g_ratio * square * over_depth * over_depth)
+    write(
+        grad, at.ALPHA, y, x, read(grad, at.ALPHA, y, x) + g_inverse_depth + g_ratio * square * over_depth * over_depth
+    )
 
     mask, (least, greatest) = read(planes, at.MASK, y, x), _around(planes, at.MASK, y, x, _SHARP)
     g_mask = select(least > HALF, -outline, select(greatest < HALF, outline, ZERO))
@@ -167,11 +171,11 @@ def surface_losses(
 ) -> dict[str, Float[Tensor, ""]]:
     """The weighted terms. Their gradient is written to the planes of `grad` from the normal to alpha."""
     normal, *others = (weight / (camera.width * camera.height) for weight in astuple(weights))
-    pulls, loss = planes.new_empty(3, *planes.shape[1:]), planes.new_empty(4, *planes.shape[1:])
-    given = pulls[:0] if normals is None else normals
+    slopes, loss = planes.new_empty(3, *planes.shape[1:]), planes.new_empty(4, *planes.shape[1:])
+    given = slopes[:0] if normals is None else normals
     intrinsics = map(float, (camera.fx, camera.fy, camera.cx, camera.cy))
-    for_pixels(_normals, planes, given, pulls, loss, grad, normal, *intrinsics)
-    for_pixels(_surface, planes, photo, pulls, loss, grad, *others)
+    for_pixels(_normals, planes, given, slopes, loss, grad, normal, *intrinsics)
+    for_pixels(_surface, planes, photo, slopes, loss, grad, *others)
     return dict(zip(vars(weights), loss.flatten(1).sum(1), strict=True))
 
 

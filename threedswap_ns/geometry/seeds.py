@@ -8,15 +8,13 @@ from jaxtyping import Float
 from scipy.spatial import KDTree
 from torch import Tensor
 
+from threedswap_ns.capture.capture import Cloud
+from threedswap_ns.capture.photo import Photo
 from threedswap_ns.errors import UserError
 from threedswap_ns.geometry.frames import make_surfels, principal_frames
-from threedswap_ns.geometry.photo import Photo
 from threedswap_ns.geometry.poses import focus, look_up, spread_out, viewing_distance
 from threedswap_ns.geometry.stereo import match
 from threedswap_ns.raster.render import Surfels
-
-Cloud = tuple[Float[Tensor, "n 3"], Float[Tensor, "n 3"]]
-"""Points and their colours."""
 
 _FEWEST = 50
 _HULL_VIEWS, _HULL_SIDE = 48, 128
@@ -63,7 +61,7 @@ def _sightings(photos: Sequence[Photo], points: Float[Tensor, "n 3"], cell: floa
 
 
 def visual_hull(photos: Sequence[Photo]) -> Cloud:
-    """The skin of what the outlines enclose, less what the photos see through, and what they see inside it."""
+    """The surface of what the outlines enclose, less what the photos see through, and what they see inside it."""
     cameras = [photo.camera for photo in photos]
     reach = 0.7 * viewing_distance(cameras)
     low, high = focus(cameras) - reach, focus(cameras) + reach
@@ -99,7 +97,7 @@ def seed_surfels(photos: Sequence[Photo], cloud: Cloud | None, most: int, sh_deg
     if len(points) < _FEWEST:
         raise UserError(
             "The capture has no sparse points, and too few details in its photos agree with its camera poses. "
-            "Add photos, or process it again with ns-process-data."
+            "Add photos, or solve its cameras again."
         )
     chosen = torch.randperm(len(points))[: max(most, _FEWEST)]
     return surfels_at(points[chosen], colors[chosen], 1e-4 * viewing_distance(cameras), sh_degree)

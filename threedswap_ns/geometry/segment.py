@@ -1,8 +1,9 @@
 """The pretrained models that find an object in one photo: SAM 2.1, and an open-vocabulary detector."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +11,7 @@ from jaxtyping import Bool, Float
 from torch import Tensor
 
 from threedswap_ns.errors import UserError
+from threedswap_ns.pretrained import load_network, quiet_transformers
 
 _SAM_SIZE = 1024
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -36,23 +38,21 @@ class Segmenter(Protocol):
         ...
 
 
-def _load(kind: Any, name: str, remedy: str, **options: Any) -> Any:
-    from transformers.utils import logging
-
-    logging.set_verbosity_error()
-    logging.disable_progress_bar()
+@contextmanager
+def _loading(source: str, option: str, otherwise: str) -> Iterator[None]:
     try:
-        return kind.from_pretrained(name, **options)
-    except (OSError, ValueError) as error:
-        raise UserError(f"Cannot load {name} ({str(error).splitlines()[0]}). {remedy}") from error
+        yield
+    except (OSError, ValueError, RuntimeError, KeyError, TypeError, AttributeError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise UserError(f"Cannot load {source} ({cause}). Give `{option}` its folder, or give {otherwise}.") from error
 
 
 class Sam:
     def __init__(self, name: str, device: torch.device) -> None:
         from transformers import Sam2Model
 
-        remedy = "Give a folder that holds it with --pipeline.object.segmenter, or masks with --pipeline.object.masks."
-        self.model = _load(Sam2Model, name, remedy).to(device).eval()
+        with _loading(name, "segmenter", "`masks`"):
+            self.model = load_network(Sam2Model, name, device)
         self.half = device.type == "cuda" or torch.cpu._is_avx512_bf16_supported()
 
     @torch.no_grad()
@@ -86,9 +86,9 @@ class Detector:
     def __init__(self, name: str, device: torch.device) -> None:
         from transformers import AutoModelForZeroShotObjectDetection, AutoProcessor
 
-        remedy = "Give a folder that holds it with --pipeline.object.detector, or a box with --pipeline.object.box."
-        self.processor = _load(AutoProcessor, name, remedy)
-        self.model = _load(AutoModelForZeroShotObjectDetection, name, remedy).to(device).eval()
+        with _loading(name, "detector", "a `box`"), quiet_transformers():
+            self.processor = AutoProcessor.from_pretrained(name)
+            self.model = load_network(AutoModelForZeroShotObjectDetection, name, device)
 
     @torch.no_grad()
     def find(self, image: Float[Tensor, "h w 3"], words: str) -> tuple[Float[Tensor, "4"], float]:

@@ -9,10 +9,10 @@ import torch.nn.functional as F
 from jaxtyping import Bool, Float
 from torch import Tensor
 
+from threedswap_ns.capture.photo import Photo
 from threedswap_ns.errors import UserError
-from threedswap_ns.geometry.lift import Marking, verdicts, votes
+from threedswap_ns.geometry.lift import ObjectMask, verdicts, votes
 from threedswap_ns.geometry.masks import dilate, without_specks
-from threedswap_ns.geometry.photo import Photo
 from threedswap_ns.geometry.poses import angles_between, far_apart, focus, look_up, outward, spread_out
 from threedswap_ns.geometry.segment import Candidates, Detector, Prompt, Segmenter
 from threedswap_ns.progress import Progress
@@ -36,7 +36,7 @@ def seed_from_words(segmenter: Segmenter, detector: Detector, photos: Sequence[P
     found = [(photo, *detector.find(photo.rgb, words)) for photo in spread_out(photos, 2 * _SEARCHED_VIEWS)]
     photo, box, score = max(found, key=lambda entry: entry[2])
     if score < _LEAST_DETECTION:
-        raise UserError(f"No photo seems to show {words!r}. Try other words, or draw a box with --pipeline.object.box.")
+        raise UserError(f"No photo seems to show {words!r}. Try other words, or give a `box`.")
     return seed_in_box(segmenter, photo, box)
 
 
@@ -87,7 +87,7 @@ def _within_reach(surfels: Surfels, on_object: Bool[Tensor, "n"], camera: Camera
 
 def _follow(
     surfels: Surfels, known: Float[Tensor, "2 n"], photo: Photo, ask: Callable[[Prompt], Candidates]
-) -> Marking | None:
+) -> ObjectMask | None:
     """Prompt with what is known of this view, and take the answer that contradicts it least."""
     on, off = (render(surfels, photo.camera, labels=labels, sh_degree=0).mask > 0.6 for labels in known)
     inside = _deep_points(on, 5)
@@ -113,10 +113,10 @@ def _follow(
     best = (agreement + 0.15 * confidence + 0.3 * sizes.clamp(max=1.1)).argmax()
     if agreement[best] < 0.5:
         return None
-    return Marking(photo.camera, _tidy(masks[best]), float(agreement[best]) ** 4)
+    return ObjectMask(photo.camera, _tidy(masks[best]), float(agreement[best]) ** 4)
 
 
-def _beside(surfels: Surfels, seed: Marking) -> Float[Tensor, "n"]:
+def _beside(surfels: Surfels, seed: ObjectMask) -> Float[Tensor, "n"]:
     """The surfels of the things that the seed shows not to be the object, their backs included."""
     images = torch.stack([dilate(seed.mask, 3), render(surfels, seed.camera, sh_degree=0).depth])
     found, depths, inside = look_up(seed.camera, images, surfels.means)
@@ -127,14 +127,14 @@ def _beside(surfels: Surfels, seed: Marking) -> Float[Tensor, "n"]:
 @torch.no_grad()
 def follow(
     segmenter: Segmenter, photos: Sequence[Photo], seed: Seed, surfels: Surfels, progress: Progress
-) -> list[Marking]:
+) -> list[ObjectMask]:
     """Mark the object in views spreading outward from the seed's, each prompted by the surfels labelled so far."""
-    first = Marking(seed[0].camera, _tidy(seed[1] > 0.5), _SEED_TRUST)
+    first = ObjectMask(seed[0].camera, _tidy(seed[1] > 0.5), _SEED_TRUST)
     photos = [seed[0], *(photo for photo in photos if photo.name != seed[0].name)]
     cameras = [photo.camera for photo in photos]
     angles = angles_between(cameras, focus(cameras))
     order = outward(angles, far_apart(angles, _VIEWS))[1:]
-    markings, ballots, asks = {0: first}, {0: votes(surfels, first)}, {}
+    object_masks, ballots, asks = {0: first}, {0: votes(surfels, first)}, {}
     ruled_out = verdicts(ballots[0] / _SEED_TRUST)[1].maximum(_beside(surfels, first))
     # On the second pass each view is prompted by all the others, which mends the first guesses.
     for turn, view in enumerate(order * 2):
@@ -144,6 +144,6 @@ def follow(
         tally = torch.stack([ballot for other, ballot in ballots.items() if other != view]).sum(0)
         # Only the seed says what is not the object. A part that one guess left out would else be left out by all.
         known = torch.stack([verdicts(tally)[0], ruled_out * (1 - verdicts(tally)[0])])
-        if marking := _follow(surfels, known, photos[view], asks[view]):
-            markings[view], ballots[view] = marking, votes(surfels, marking)
-    return list(markings.values())
+        if object_mask := _follow(surfels, known, photos[view], asks[view]):
+            object_masks[view], ballots[view] = object_mask, votes(surfels, object_mask)
+    return list(object_masks.values())

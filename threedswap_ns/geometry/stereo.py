@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from threedswap_ns.geometry.photo import Photo
+from threedswap_ns.capture.photo import Photo
 from threedswap_ns.geometry.poses import angles_between, focus, viewing_distance
 from threedswap_ns.raster.camera import Camera
 

@@ -1,1 +1,1 @@
-"""nerfstudio's side: method specs, Model, DataManager, Pipeline and viewer panel."""
+"""nerfstudio's configs, DataManager, Model, Pipeline and Trainer, as thin adapters."""

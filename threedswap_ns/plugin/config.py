@@ -8,16 +8,20 @@ from __future__ import annotations
 import importlib
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
+import torch
+from nerfstudio.configs.base_config import LocalWriterConfig, LoggingConfig, MachineConfig, ViewerConfig
 from nerfstudio.data.datamanagers.full_images_datamanager import FullImageDatamanagerConfig
 from nerfstudio.engine.trainer import TrainerConfig
 from nerfstudio.models.base_model import ModelConfig
 from nerfstudio.pipelines.base_pipeline import VanillaPipelineConfig
 from tyro.conf import Suppress
 
-from threedswap_ns.editing.diffusion.config import DiffusionConfig
 from threedswap_ns.plugin.datamanager import PhotoDataManager, SwapDataManager
+from threedswap_ns.plugin.loading import being_loaded
+from threedswap_ns.training.options import ObjectOptions, SwapOptions, Uv
+from threedswap_ns.viewer.access import LOOPBACK, admit_own_pages_only, default_to_loopback
 
 
 def _late(module: str) -> Any:
@@ -29,8 +33,10 @@ class PhotoDataManagerConfig(FullImageDatamanagerConfig):
     """The capture."""
 
     _target: type = field(default_factory=lambda: PhotoDataManager)
-    most_pixels: int = 520_000
-    """Larger photos are reduced to this many pixels."""
+    most_pixels: int | None = None
+    """Larger photos are reduced to this many pixels: by default 520000 on a CPU and 2100000 on a GPU."""
+    saved: Suppress[Any] = None
+    """For a command that reads a run: that run's folder of checkpoints, and the `data` that its options named."""
     masks_on_gpu: Suppress[bool] = False
     images_on_gpu: Suppress[bool] = False
     eval_num_images_to_sample_from: Suppress[int] = -1
@@ -52,17 +58,17 @@ class SwapDataManagerConfig(PhotoDataManagerConfig):
 
 @dataclass
 class TextureModelConfig(ModelConfig):
-    """The surfels and their texture."""
+    """The surfels and their texture. What is left out is the loaded run's, or else suits the device."""
 
-    uv: Literal["atlas", "sphere", "none"] = "atlas"
-    """The UV map: charts for any shape, Texture-GS's learned sphere, or none, which leaves plain surfels."""
-    sh_degree: int = 3
-    """Of the view-dependent colour, from 0 to 3."""
-    surfels_per_pixel: float = 0.6
+    uv: Uv | None = None
+    """The UV map: charts for any shape (the default), Texture-GS's learned sphere, or none, for plain surfels."""
+    sh_degree: int | None = None
+    """Of the view-dependent colour, from 0 to 3, which is the default."""
+    surfels_per_pixel: float | None = None
     """The budget of surfels, for each pixel of a photo that shows something."""
-    most_surfels: int = 200_000
+    most_surfels: int | None = None
     """The budget's ceiling."""
-    most_object_surfels: int = 60_000
+    most_object_surfels: int | None = None
     """The most surfels that wear the texture."""
     texture_size: int | None = None
     """The texture's side. By default a texel is a little smaller than a photo's pixel."""
@@ -77,20 +83,8 @@ class TextureModelConfig(ModelConfig):
 
 
 @dataclass
-class ObjectConfig:
-    """Which part of the scene gets the texture. By default: the photos' alpha, else what the reference changed, else
-    what the cameras look at."""
-
-    box: tuple[str, float, float, float, float] | None = None
-    """A photo's file stem, then the left, top, right and bottom of a box round the object, in that photo's pixels."""
-    text: str | None = None
-    """Words for the object, such as 'a stone bear'."""
-    masks: Path | None = None
-    """A folder of masks, white on the object, named like the photos. Some of the photos are enough."""
-    segmenter: str = "facebook/sam2.1-hiera-tiny"
-    """Hub id or folder of SAM 2.1."""
-    detector: str = "google/owlvit-base-patch32"
-    """Hub id or folder of the OWL-ViT or OWLv2 detector that reads the words."""
+class ObjectConfig(ObjectOptions):
+    __doc__ = ObjectOptions.__doc__
 
 
 @dataclass
@@ -108,40 +102,10 @@ class TexturePipelineConfig(VanillaPipelineConfig):
 
 
 @dataclass
-class SwapPipelineConfig(TexturePipelineConfig):
+class SwapPipelineConfig(SwapOptions, TexturePipelineConfig):
     """Reconstruction, then the swap."""
 
     datamanager: SwapDataManagerConfig = field(default_factory=SwapDataManagerConfig)
-    reference: Path | None = None
-    """An edited copy of one photo. With no other source, it is reference.png in the capture's folder."""
-    reference_view: str | None = None
-    """That photo's file stem. By default it is found by matching."""
-    material: Path | None = None
-    """A photo of a material, tileable or not."""
-    material_scale: float = 1.0
-    """Larger makes the material's pattern larger."""
-    material_rotation: float = 0.0
-    """In degrees, anticlockwise."""
-    shading: float = 1.0
-    """How much of the object's shading a material keeps, from 0 to 1."""
-    grooves: float = 1.0
-    """How much of its fine carving a material keeps. Make it 0 if print or pen lines are taken for grooves."""
-    light: Literal["estimate", "multiply"] = "estimate"
-    """How a material is shaded: by the estimated light, or by Texture-GS's mask, which also keeps dark paint."""
-    prompt: str = ""
-    """Words for the new look. Alone they need the diffusion editor. With an image, they describe it."""
-    edited_views: Path | None = None
-    """A folder of a run's edited views that you have retouched, to fit again."""
-    editor: Literal["auto", "diffusion", "exemplar"] = "auto"
-    """auto is diffusion on CUDA and exemplar on a CPU."""
-    key_views: int = 12
-    """The most views that are edited."""
-    geometry_steps: int = 0
-    """Steps after the last round in which the object's surfels may follow the edit, held near the surface."""
-    diffusion: DiffusionConfig = field(default_factory=DiffusionConfig)
-
-    def setup(self, **kwargs: Any) -> Any:
-        return _late("swap_pipeline").SwapPipeline(self, **kwargs)
 
 
 @dataclass
@@ -149,9 +113,41 @@ class RunConfig(TrainerConfig):
     """A run."""
 
     pipeline: TexturePipelineConfig = field(default_factory=TexturePipelineConfig)
+    max_num_iterations: int | None = None  # type: ignore[assignment]
+    """The length of the reconstruction. It scales every stage and drops none. By default it suits the device."""
+    steps_per_eval_batch: int = 0
+    steps_per_eval_image: int = 1000
+    steps_per_eval_all_images: int = 0
+    machine: MachineConfig = field(
+        default_factory=lambda: MachineConfig(device_type="cuda" if torch.cuda.is_available() else "cpu")
+    )
+    logging: LoggingConfig = field(
+        default_factory=lambda: LoggingConfig(
+            steps_per_log=50, local_writer=LocalWriterConfig(enable=False), profiler="none"
+        )
+    )
+    viewer: ViewerConfig = field(
+        default_factory=lambda: ViewerConfig(websocket_host=LOOPBACK, quit_on_train_completion=True)
+    )
     optimizers: Suppress[Any] = field(default_factory=dict)
     run_dir: Suppress[Path | None] = None
     """Where the run is, when it is not under `output_dir`."""
+    typed: Suppress[Any] = None
+    """With `ns-train --load-config`, the options of the command line."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A run is where its config.yml is, whatever that says."""
+        vars(self).update(vars(type(self)()) | state)
+        if loading := being_loaded():
+            self.run_dir, self.typed = loading.path.parent if loading.path else self.run_dir, loading.typed
+            self.pipeline.datamanager.saved = self.get_checkpoint_dir(), self.pipeline.datamanager.data
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """ns-viewer assigns its own viewer's options over the run's, just before it starts to listen."""
+        if name == "viewer" and name in vars(self):
+            default_to_loopback(value)
+            admit_own_pages_only(value)
+        super().__setattr__(name, value)
 
     def setup(self, **kwargs: Any) -> Any:
         return _late("trainer").StagedTrainer(self, **kwargs)

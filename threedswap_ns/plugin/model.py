@@ -18,14 +18,14 @@ from nerfstudio.viewer.render_state_machine import RenderStateMachine
 from torch import Tensor
 
 from threedswap_ns.errors import UserError
+from threedswap_ns.export.outputs import model_outputs
 from threedswap_ns.export.splats import splat_parameters
 from threedswap_ns.geometry.photometric import photometric
-from threedswap_ns.plugin.cameras import to_camera
 from threedswap_ns.plugin.config import TextureModelConfig
-from threedswap_ns.plugin.outputs import model_outputs
-from threedswap_ns.plugin.refusal import refusing
-from threedswap_ns.raster.harmonics import DC
+from threedswap_ns.raster.harmonics import sh_to_rgb
+from threedswap_ns.terminal.messages import refusing
 from threedswap_ns.texture.scene import PlainScene
+from threedswap_ns.viewer.cameras import to_camera
 
 _NO_RAYS = "Surfels are drawn for whole cameras, not for rays. For a mesh or splats, use `threedswap export`."
 
@@ -34,24 +34,24 @@ class TextureModel(SplatfactoModel):
     """It takes from `SplatfactoModel` only the names that the viewer and `ns-export gaussian-splat` ask for."""
 
     config: TextureModelConfig  # type: ignore[assignment]
-    scene: PlainScene
-    """Replaced whole by each step."""
+    source: Callable[[], PlainScene]
+    """Gives the run's scene, which nothing changes afterwards."""
+    in_viewer: Callable[[], PlainScene]
+    """What the viewer draws, which has the panel's edits."""
 
     def populate_modules(self) -> None:
         self.crop_box: OrientedBox | None = None
         self.background_color = torch.zeros(3)
-        self._splats: tuple[PlainScene, dict[str, Tensor]] | None = None
-        self.in_viewer: Callable[[], PlainScene] | None = None
-        """What the viewer draws in place of `scene`, which the panel's edits never change."""
+        self._splats: dict[str, Tensor] | None = None
 
     @property
     def gauss_params(self) -> dict[str, Tensor]:
         """Plain 3D Gaussians with the texture baked in. The viewer reads them too as it starts, so they are split only
         for an export."""
-        if self._splats is None or self._splats[0] is not self.scene:
+        if self._splats is None:
             exporting = self.kwargs.get("test_mode") == "inference"
-            self._splats = self.scene, splat_parameters(self.scene if exporting else self.scene.plain())
-        return self._splats[1]
+            self._splats = splat_parameters(self.source() if exporting else self.in_viewer().plain())
+        return self._splats
 
     @property
     def shs_0(self) -> Tensor:
@@ -60,7 +60,7 @@ class TextureModel(SplatfactoModel):
 
     @property
     def colors(self) -> Tensor:
-        return self.features_dc * float(DC) + 0.5
+        return sh_to_rgb(self.features_dc)
 
     def get_param_groups(self) -> dict[str, Any]:
         """The stages step their own optimisers, because surfels come and go."""
@@ -72,14 +72,14 @@ class TextureModel(SplatfactoModel):
     @torch.no_grad()
     def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:
         """`rgb`, `depth`, `normals`, `accumulation`, `object_mask` and `uv`, each of shape (h, w, channels)."""
-        scene, shown = self.scene, None
-        if self.in_viewer and isinstance(threading.current_thread(), RenderStateMachine):
+        if isinstance(threading.current_thread(), RenderStateMachine):
             # The viewer interrupts a frame by raising from a trace function, which could leave a lock held.
             sys.settrace(None)
             # A refusal would end its thread, so other lenses are previewed in perspective.
             scene, camera = self.in_viewer(), replace(camera, camera_type=CameraType.PERSPECTIVE)  # type: ignore[arg-type]
-        if obb_box is not None:
-            shown = obb_box.within(scene.surfels.means).view(-1)
+        else:
+            scene = self.source()
+        shown = None if obb_box is None else obb_box.within(scene.surfels.means).view(-1)
         with refusing():
             view = to_camera(camera, self.device)
         background = renderers.BACKGROUND_COLOR_OVERRIDE

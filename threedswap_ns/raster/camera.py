@@ -23,6 +23,22 @@ class Camera:
     height: int
 
     @staticmethod
+    def from_pose(
+        pose: Float[Tensor, "3 4"],
+        fx: float,
+        fy: float,
+        cx: float,
+        cy: float,
+        width: int,
+        height: int,
+        device: torch.device | str = "cpu",
+    ) -> Camera:
+        """From a camera-to-world matrix with x right, y up and z backward, as in nerfstudio, Blender and OpenGL."""
+        matrix = torch.eye(4, dtype=torch.float64)
+        matrix[:3] = pose.cpu() * torch.tensor([1, -1, -1, 1])
+        return Camera(matrix.inverse().contiguous().to(device, torch.float32), fx, fy, cx, cy, width, height)
+
+    @staticmethod
     def look_at(
         eye: Float[Tensor, "3"], target: Float[Tensor, "3"], *, focal: float, width: int, height: int
     ) -> Camera:
@@ -43,6 +59,14 @@ class Camera:
     @property
     def position(self) -> Float[Tensor, "3"]:
         return -self.viewmat[:3, 3] @ self.rotation
+
+    @property
+    def pose(self) -> Float[Tensor, "3 4"]:
+        """As `from_pose` takes it."""
+        return torch.cat([self.rotation.T * self.viewmat.new_tensor([1, -1, -1]), self.position[:, None]], 1)
+
+    def to(self, device: torch.device) -> Camera:
+        return replace(self, viewmat=self.viewmat.to(device))
 
     def resized(self, width: int, height: int) -> Camera:
         """The same view with other pixels."""

@@ -27,15 +27,15 @@ from threedswap_ns.raster.lanes import (
 from threedswap_ns.raster.memory import add_to_corners, copy_four, load, prefetch, store
 from threedswap_ns.raster.vectors import Triple, times
 
-# A tile's working memory holds, for each block, one set of lanes for each plane. Alpha's place holds the light that
-# still gets through. The backward pass keeps the planes' gradients there, and after them the light and `behind`.
+# A tile's working memory holds, for each block, one set of lanes for each plane. Alpha's place holds the
+# transmittance. The backward pass keeps the planes' gradients there, and after them the transmittance and `behind`.
 # After the planes comes each pixel's last look-up in the texture: where it was, and its colour.
 _LAST = at.PLANES
 _ALL_BLOCKS = BLOCKS**2
 _STRIDE = (_LAST + 5) * WIDTH
 _STATE = _ALL_BLOCKS * _STRIDE
 _WAITING = _ALL_BLOCKS * 3 * WIDTH
-_LIGHT, _BEHIND = at.SUMS, at.SUMS + 1
+_TRANSMITTANCE, _BEHIND = at.SUMS, at.SUMS + 1
 _SURFEL = 0xFFFFFFFF
 _NOWHERE = np.float32(-1e9)
 _MERGED = 0.015
@@ -152,15 +152,15 @@ def _blend(
         _set(state, block, _LAST, spread(_NOWHERE))
         _set(state, block, at.ALPHA, spread(ONE))
     waiting, blocks = scratch(_WAITING, np.float32), scratch(_ALL_BLOCKS, np.int64)
-    lit = blocks_within(0, 0, width - left, height - top)
+    unsaturated = blocks_within(0, 0, width - left, height - top)
     for pair in range(starts[tile], starts[tile + 1]):
         touched[pair] = 0
-        if lit == 0:
+        if unsaturated == 0:
             continue
         _fetch_ahead(records, spans, pairs, pair)
         i = pairs[pair] & _SURFEL
         span = spans[i, at.LEFT] - left, spans[i, at.TOP] - top, spans[i, at.RIGHT] - left, spans[i, at.BOTTOM] - top
-        pending = lit & blocks_within(*span)
+        pending = unsaturated & blocks_within(*span)
         if pending == 0:
             continue
         surfel, start, size = hits.read_surfel(records, i), spans[i, at.LEVEL_START], spans[i, at.LEVEL_SIZE]
@@ -169,11 +169,11 @@ def _blend(
             block = trailing_zeros(pending)
             pending &= pending - 1
             x, y = _pixels(left, top, block)
-            light = _get(state, block, at.ALPHA)
-            hit = hits.intersect(surfel, x, y, light)
-            weight = hits.coverage(surfel, hits.falloff(hit)) * light
+            transmittance = _get(state, block, at.ALPHA)
+            hit = hits.intersect(surfel, x, y, transmittance)
+            weight = hits.coverage(surfel, hits.falloff(hit)) * transmittance
             used |= np.int64(bits(hit.lands) != 0) << block
-            median, texel = hits.is_median(hit, light), (zero, zero, zero)
+            median, texel = hits.is_median(hit, transmittance), (zero, zero, zero)
             if size:
                 s, t = hits.texel_place(surfel, hit)
                 stale, texel = _reuse(state, block, s, t, weight, tolerance)
@@ -190,8 +190,8 @@ def _blend(
             for plane in range(at.ALPHA):
                 _set(state, block, plane, _get(state, block, plane) + weight * values[plane])
             _set(state, block, at.MEDIAN, select(median, depth, _get(state, block, at.MEDIAN)))
-            _set(state, block, at.ALPHA, light - weight)
-            lit &= ~(np.int64(bits(light - weight > at.MIN_TRANSMITTANCE) == 0) << block)
+            _set(state, block, at.ALPHA, transmittance - weight)
+            unsaturated &= ~(np.int64(bits(transmittance - weight > at.MIN_TRANSMITTANCE) == 0) << block)
         touched[pair] = used
         _look_up(state, texels, start, size, waiting, count, blocks)
     for block in range(_ALL_BLOCKS):
@@ -207,16 +207,16 @@ def _load_gradients(state: Array, image: Array, grad_image: Array, left: int, to
             _set(state, block, plane, spread(ZERO))
     for plane in range(at.SUMS):
         _exchange(state, plane, grad_image, plane, left, top, False)
-        _exchange(state, _LIGHT, image, plane, left, top, False)
+        _exchange(state, _TRANSMITTANCE, image, plane, left, top, False)
         for block in range(_ALL_BLOCKS):
             _set(
                 state,
                 block,
                 _BEHIND,
-                _get(state, block, _BEHIND) + _get(state, block, plane) * _get(state, block, _LIGHT),
+                _get(state, block, _BEHIND) + _get(state, block, plane) * _get(state, block, _TRANSMITTANCE),
             )
     for block in range(_ALL_BLOCKS):
-        _set(state, block, _LIGHT, spread(ONE))
+        _set(state, block, _TRANSMITTANCE, spread(ONE))
 
 
 @inlined
@@ -255,10 +255,10 @@ def _blend_backward(
                 block = trailing_zeros(pending)
                 pending &= pending - 1
                 x, y = _pixels(left, top, block)
-                light, grad = _get(state, block, _LIGHT), _sums(state, block)
-                hit = hits.intersect(surfel, x, y, light)
+                transmittance, grad = _get(state, block, _TRANSMITTANCE), _sums(state, block)
+                hit = hits.intersect(surfel, x, y, transmittance)
                 gaussian = hits.falloff(hit)
-                weight = hits.coverage(surfel, gaussian) * light
+                weight = hits.coverage(surfel, gaussian) * transmittance
                 texel, gu, gv = (zero, zero, zero), zero, zero
                 if size:
                     s, t = hits.texel_place(surfel, hit)
@@ -269,10 +269,12 @@ def _blend_backward(
                         place, copy = hits.corner_shares(size, s, t, weight), part * texels.shape[0]
                         add_to_corners(grad_texels, copy + start, size, bits(hit.lands), place, grad[0:3])
                 behind = _get(state, block, _BEHIND)
-                first, second, behind = hits.hit_backward(surfel, hit, gaussian, light, behind, texel, gu, gv, grad)
+                first, second, behind = hits.hit_backward(
+                    surfel, hit, gaussian, transmittance, behind, texel, gu, gv, grad
+                )
                 main, extra = add_each(main, first), add_each(extra, second)
                 _set(state, block, _BEHIND, behind)
-                _set(state, block, _LIGHT, light - weight)
+                _set(state, block, _TRANSMITTANCE, transmittance - weight)
             first_column, first_row, end_column, _ = tile_range(spans, i)
             slot = (
                 first_slots[i] + (top // TILE - first_row) * (end_column - first_column) + left // TILE - first_column

@@ -59,25 +59,29 @@ def blend_kernel(records: Array, spans: Array, texels: Array, starts: Array, own
     levels = cuda.shared.array((_BATCH, 3), np.int32)
     column, row = cuda.grid(2)
     tile, inside = cuda.blockIdx.y * cuda.gridDim.x + cuda.blockIdx.x, row < image.shape[1] and column < image.shape[2]
-    x, y, light = np.float32(column) + HALF, np.float32(row) + HALF, ONE if inside else ZERO
+    x, y, transmittance = np.float32(column) + HALF, np.float32(row) + HALF, ONE if inside else ZERO
     color = normal = others = (ZERO, ZERO, ZERO)
     median = u = v = ZERO
     for first in range(starts[tile], starts[tile + 1], _BATCH):
-        if cuda.syncthreads_count(np.int32(light > at.MIN_TRANSMITTANCE)) == 0:
+        if cuda.syncthreads_count(np.int32(transmittance > at.MIN_TRANSMITTANCE)) == 0:
             break
         _load_batch(records, spans, owners, first, starts[tile + 1], batch, levels)
         for k in range(min(_BATCH, starts[tile + 1] - first)):
-            if light <= at.MIN_TRANSMITTANCE:
+            if transmittance <= at.MIN_TRANSMITTANCE:
                 break
             surfel = hits.read_surfel(batch, k)
-            hit = hits.intersect(surfel, x, y, light)
+            hit = hits.intersect(surfel, x, y, transmittance)
             if not hit.lands:
                 continue
-            weight, texel, size = hits.coverage(surfel, hits.falloff(hit)) * light, (ZERO, ZERO, ZERO), levels[k, 1]
+            weight, texel, size = (
+                hits.coverage(surfel, hits.falloff(hit)) * transmittance,
+                (ZERO, ZERO, ZERO),
+                levels[k, 1],
+            )
             if size:
                 s, t = hits.texel_place(surfel, hit)
                 texel = hits.sample(texels, levels[k, 0], size, s, t)[0]
-                if hits.is_median(hit, light):
+                if hits.is_median(hit, transmittance):
                     u, v = hits.unit_uv(s, size), hits.unit_uv(t, size)
             values = hits.features(surfel, hit, texel)
             color, normal, others = (
@@ -85,11 +89,11 @@ def blend_kernel(records: Array, spans: Array, texels: Array, starts: Array, own
                 plus(normal, values[3:6], weight),
                 plus(others, values[6:9], weight),
             )
-            if hits.is_median(hit, light):
+            if hits.is_median(hit, transmittance):
                 median = values[at.MOMENT]
-            light -= weight
+            transmittance -= weight
     if inside:
-        planes = color + normal + others + (ONE - light, median, u, v)
+        planes = color + normal + others + (ONE - transmittance, median, u, v)
         for plane in range(at.PLANES):
             image[plane, row, column] = planes[plane]
 
@@ -141,22 +145,22 @@ def blend_backward_kernel(
     levels = cuda.shared.array((_BATCH, 3), np.int32)
     column, row = cuda.grid(2)
     tile, inside = cuda.blockIdx.y * cuda.gridDim.x + cuda.blockIdx.x, row < image.shape[1] and column < image.shape[2]
-    x, y, light = np.float32(column) + HALF, np.float32(row) + HALF, ONE if inside else ZERO
-    # A thread outside the image has no light, so it adds nothing, but it takes part in its warp's sums.
+    x, y, transmittance = np.float32(column) + HALF, np.float32(row) + HALF, ONE if inside else ZERO
+    # A thread outside the image has no transmittance, so it adds nothing, but it takes part in its warp's sums.
     row, column = min(row, image.shape[1] - 1), min(column, image.shape[2] - 1)
     grad, sums = _pixel(grad_image, row, column), _pixel(image, row, column)
     behind = hits.worth(sums, grad) + sums[at.ALPHA] * grad[at.ALPHA]
     for first in range(starts[tile], starts[tile + 1], _BATCH):
-        if cuda.syncthreads_count(np.int32(light > at.MIN_TRANSMITTANCE)) == 0:
+        if cuda.syncthreads_count(np.int32(transmittance > at.MIN_TRANSMITTANCE)) == 0:
             break
         _load_batch(records, spans, owners, first, starts[tile + 1], batch, levels)
         for k in range(min(_BATCH, starts[tile + 1] - first)):
             surfel = hits.read_surfel(batch, k)
-            hit = hits.intersect(surfel, x, y, light)
+            hit = hits.intersect(surfel, x, y, transmittance)
             if not _any_in_warp(hit.lands):
                 continue
             start, size, i, gaussian = levels[k, 0], levels[k, 1], levels[k, 2], hits.falloff(hit)
-            weight, texel, gu, gv = hits.coverage(surfel, gaussian) * light, (ZERO, ZERO, ZERO), ZERO, ZERO
+            weight, texel, gu, gv = hits.coverage(surfel, gaussian) * transmittance, (ZERO, ZERO, ZERO), ZERO, ZERO
             if size:
                 s, t = hits.texel_place(surfel, hit)
                 texel, along_s, along_t = hits.sample(texels, start, size, s, t)
@@ -169,11 +173,11 @@ def blend_backward_kernel(
                         where = start + (int(shares[1]) + corner // 2) * size + int(shares[0]) + corner % 2
                         for channel in range(3):
                             cuda.atomic.add(grad_texels, (where, channel), shares[2 + corner] * grad[channel])
-            main, extra, behind = hits.hit_backward(surfel, hit, gaussian, light, behind, texel, gu, gv, grad)
+            main, extra, behind = hits.hit_backward(surfel, hit, gaussian, transmittance, behind, texel, gu, gv, grad)
             both = main + extra
             for place in range(at.S):
                 _add_from_warp(grads, i, place, both[place])
-            light -= weight
+            transmittance -= weight
 
 
 def _grid(image: Tensor) -> tuple[int, int]:

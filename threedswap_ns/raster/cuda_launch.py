@@ -1,6 +1,5 @@
 """Launch kernels through numba-cuda, on torch's own memory and stream."""
 
-import importlib.util
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -10,18 +9,11 @@ import torch
 from numba import cuda
 from torch import Tensor
 
-from threedswap_ns.errors import UserError
-from threedswap_ns.raster.kernel import INLINED, kernel_arguments
+from threedswap_ns.raster.shared import INLINED, kernel_arguments
 
 SIMULATED = bool(numba.config.ENABLE_CUDASIM)
 _THREADS = 16 if SIMULATED else 128
 _registered: set[Callable[..., Any]] = set()
-
-
-def check_installed() -> None:
-    if importlib.util.find_spec("numba_cuda") is None:
-        extra = f"cu{(torch.version.cuda or '12').split('.')[0]}"
-        raise UserError(f'The CUDA kernels need an extra. In the threedswap-ns folder, run: pip install ".[{extra}]"')
 
 
 def _implemented_by(function: Callable[..., Any]) -> Callable[..., Any]:

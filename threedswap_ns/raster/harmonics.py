@@ -3,6 +3,8 @@
 import math
 
 import numpy as np
+from jaxtyping import Float
+from torch import Tensor
 
 from threedswap_ns.raster.kernel import Array, inlined
 from threedswap_ns.raster.lanes import ONE, TWO, ZERO, Real
@@ -18,6 +20,15 @@ DC = _norm(1 / 4)
 _A, _B, _C, _D = _norm(3 / 4), _norm(15 / 4), _norm(5 / 16), _norm(15 / 16)
 _E, _F, _G, _H, _I = _norm(35 / 32), _norm(105 / 4), _norm(21 / 32), _norm(7 / 16), _norm(105 / 16)
 _THREE, _FIVE = np.float32(3), np.float32(5)
+
+
+def rgb_to_sh(colors: Float[Tensor, "*n 3"]) -> Float[Tensor, "*n 3"]:
+    """The coefficients of degree 0 that give these colours."""
+    return (colors - 0.5) / float(DC)
+
+
+def sh_to_rgb(coefficients: Float[Tensor, "*n 3"]) -> Float[Tensor, "*n 3"]:
+    return coefficients * float(DC) + 0.5
 
 
 @inlined

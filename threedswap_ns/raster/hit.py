@@ -23,7 +23,7 @@ class Hit(NamedTuple):
     dy: Real
     u: Real
     v: Real
-    nearness: Real
+    depth_ratio: Real
     """The centre's depth over the hit's."""
     distance: Real
     """Squared, in standard deviations."""
@@ -40,8 +40,8 @@ def read_surfel(records: Array, i: int) -> Reals:
 
 
 @inlined
-def intersect(surfel: Reals, x: Real, y: Real, light: Real) -> Hit:
-    """Texture-GS's ray-Gaussian intersection, for the pixel centred at (x, y) that `light` still reaches."""
+def intersect(surfel: Reals, x: Real, y: Real, transmittance: Real) -> Hit:
+    """Texture-GS's ray-Gaussian intersection, for the pixel centred at (x, y)."""
     dx, dy = x - surfel[at.X], y - surfel[at.Y]
     w = ONE + surfel[at.WX] * dx + surfel[at.WY] * dy
     inverse = ONE / w
@@ -50,7 +50,7 @@ def intersect(surfel: Reals, x: Real, y: Real, light: Real) -> Hit:
     along, across = u * u + v * v, at.LOW_PASS * (dx * dx + dy * dy)
     on_plane = (along <= across) & (w > _TINY)
     distance = select(on_plane, along, across)
-    lands = (distance < surfel[at.REACH]) & (light > at.MIN_TRANSMITTANCE)
+    lands = (distance < surfel[at.REACH]) & (transmittance > at.MIN_TRANSMITTANCE)
     kept = on_plane & lands
     return Hit(
         dx, dy, select(kept, u, ZERO), select(kept, v, ZERO), select(kept, inverse, ONE), distance, on_plane, lands
@@ -109,9 +109,9 @@ def corner_shares(size: int, s: Real, t: Real, weight: Real) -> Reals:
 
 
 @inlined
-def is_median(hit: Hit, light: Real) -> Condition:
+def is_median(hit: Hit, transmittance: Real) -> Condition:
     """Of the hits for which this holds, the last is the median."""
-    return hit.lands & (light > HALF)
+    return hit.lands & (transmittance > HALF)
 
 
 @inlined
@@ -122,7 +122,7 @@ def unit_uv(position: Real, size: int) -> Real:
 @inlined
 def features(surfel: Reals, hit: Hit, texel: Triple) -> Reals:
     """What the hit adds to each summed plane but alpha, before weighting."""
-    depth = hit.nearness * surfel[at.DEPTH]
+    depth = hit.depth_ratio * surfel[at.DEPTH]
     r, g, b = texel[0] + surfel[at.RED], texel[1] + surfel[at.GREEN], texel[2] + surfel[at.BLUE]
     return r, g, b, surfel[at.NX], surfel[at.NY], surfel[at.NZ], depth, depth * depth, surfel[at.LABEL]
 
@@ -149,21 +149,29 @@ def texel_backward(
 
 @inlined
 def hit_backward(
-    surfel: Reals, hit: Hit, gaussian: Real, light: Real, behind: Real, texel: Triple, gu: Real, gv: Real, grad: Reals
+    surfel: Reals,
+    hit: Hit,
+    gaussian: Real,
+    transmittance: Real,
+    behind: Real,
+    texel: Triple,
+    gu: Real,
+    gv: Real,
+    grad: Reals,
 ) -> tuple[Reals, Reals, Real]:
-    """The gradients of the record's first sixteen floats, then of LABEL and PULL, then the next `behind`.
+    """The gradients of the record's first sixteen floats, then of LABEL and ABSGRAD, then the next `behind`.
 
     Hits come front to back. `behind` is the worth of this hit and all later ones, each times its weight.
     """
     alpha = coverage(surfel, gaussian)
-    weight, values = alpha * light, features(surfel, hit, texel)
+    weight, values = alpha * transmittance, features(surfel, hit, texel)
     own = worth(values, grad) + grad[at.ALPHA]
     behind = behind - own * weight
-    g_opacity = select(alpha < at.MAX_ALPHA, (own * light - behind / (ONE - alpha)) * gaussian, ZERO)
+    g_opacity = select(alpha < at.MAX_ALPHA, (own * transmittance - behind / (ONE - alpha)) * gaussian, ZERO)
     g_spread = -g_opacity * surfel[at.OPACITY]
-    g_depth = weight * (grad[at.MOMENT] + TWO * grad[at.MOMENT + 1] * values[at.MOMENT]) * hit.nearness
-    gu = select(hit.on_plane, (gu + g_spread * hit.u) * hit.nearness, ZERO)
-    gv = select(hit.on_plane, (gv + g_spread * hit.v) * hit.nearness, ZERO)
+    g_depth = weight * (grad[at.MOMENT] + TWO * grad[at.MOMENT + 1] * values[at.MOMENT]) * hit.depth_ratio
+    gu = select(hit.on_plane, (gu + g_spread * hit.u) * hit.depth_ratio, ZERO)
+    gv = select(hit.on_plane, (gv + g_spread * hit.v) * hit.depth_ratio, ZERO)
     gw = select(hit.on_plane, -(gu * hit.u + gv * hit.v + g_depth * values[at.MOMENT]), ZERO)
     g_blur = select(hit.on_plane, ZERO, g_spread * at.LOW_PASS)
     gx = -(gu * surfel[at.UX] + gv * surfel[at.VX] + gw * surfel[at.WX] + g_blur * hit.dx)

@@ -4,6 +4,7 @@ import hashlib
 import inspect
 import threading
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,10 +13,12 @@ import numba
 import numpy as np
 import torch
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, event
 from numba.extending import intrinsic, overload
-from rich.console import Console
 from torch import Tensor
+
+from threedswap_ns.progress import log
+from threedswap_ns.raster.shared import INLINED, kernel_arguments
 
 Array = Any
 """A tensor as a kernel sees it."""
@@ -24,10 +27,9 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # NaN and infinity keep their meaning, so that a diverged surfel is culled instead of indexing out of bounds.
 FAST_MATH = {"contract", "arcp", "nsz", "afn", "reassoc"}
 CPU_OPTIONS = {"fastmath": FAST_MATH, "error_model": "numpy"}
-INLINED: list[Callable[..., Any]] = []
+_CLAIMS = 32
+"""About how many times a thread takes more items in one launch, so that the threads end together."""
 
-# With OpenMP, Numba shares torch's threads instead of competing with them.
-numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
 # One launch fills every core, and the workqueue layer aborts on a second.
 _one_launch = threading.RLock()
 
@@ -74,18 +76,30 @@ def _source_digest(folder: Path) -> str:
 @cache
 def _start_threads() -> None:
     """Starting Numba's threads resets OpenMP's count, and with it torch's and the user's choice."""
-    chosen = torch.get_num_threads()
+    chosen, priority = torch.get_num_threads(), numba.config.THREADING_LAYER_PRIORITY
+    # With OpenMP, Numba shares torch's threads instead of competing with them.
+    numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
     numba.get_num_threads()
+    numba.config.THREADING_LAYER_PRIORITY = priority
     torch.set_num_threads(chosen)
 
 
-@cache
-def _announce_compiling() -> None:
-    Console(stderr=True).print("Compiling kernels. This happens once, and the result is cached.", style="yellow")
+class _Announcer(event.Listener):
+    """Explains the first wait. Numba tells its listeners of a compilation, and not of a load from its cache."""
+
+    announced = False
+
+    def on_start(self, _: Any) -> None:
+        if not _Announcer.announced:
+            _Announcer.announced = True
+            log.info("Compiling kernels. This happens once, and the result is cached.")
+
+    def on_end(self, _: Any) -> None:
+        pass
 
 
 @cache
-def _cpu_driver(body: Callable[..., None], strip: int) -> Callable[..., None]:
+def _cpu_driver(body: Callable[..., None], strip: int) -> Any:
     # Numba's cache watches only the driver's own file, but it keys on what the driver closes over.
     digest = (
         _source_digest(Path(__file__).parent) + hashlib.sha256(Path(inspect.getfile(body)).read_bytes()).hexdigest()
@@ -108,28 +122,12 @@ def _cpu_driver(body: Callable[..., None], strip: int) -> Callable[..., None]:
 
     driver.__qualname__ = body.__name__
     only_loops = dict.fromkeys(["comprehension", "numpy", "reduction", "setitem", "stencil", "fusion"], False)
-    compiled = numba.njit(driver, parallel=only_loops, nogil=True, cache=True, **CPU_OPTIONS)
-    compile_signature = compiled._compiler.compile
-
-    def announce_and_compile(*args: Any) -> Any:
-        _announce_compiling()
-        return compile_signature(*args)
-
-    compiled._compiler.compile = announce_and_compile
-    return compiled
+    return numba.njit(driver, parallel=only_loops, nogil=True, cache=True, **CPU_OPTIONS)
 
 
 def on_cuda(tensor: Tensor) -> bool:
     """Whether kernels for this tensor go through the CUDA drivers, as they all do in Numba's simulator."""
     return tensor.is_cuda or bool(numba.config.ENABLE_CUDASIM)
-
-
-def kernel_arguments(args: tuple[Any, ...], as_array: Callable[[Tensor], Array]) -> tuple[Any, ...]:
-    """Tensors become arrays over the same memory, and floats stay in single precision."""
-    return tuple(
-        as_array(arg.detach()) if isinstance(arg, Tensor) else np.float32(arg) if isinstance(arg, float) else arg
-        for arg in args
-    )
 
 
 def launch_cpu(body: Callable[..., None], count: int, *args: Any, strip: int = 0) -> None:
@@ -141,7 +139,9 @@ def launch_cpu(body: Callable[..., None], count: int, *args: Any, strip: int = 0
     with _one_launch:
         _start_threads()
         numba.set_num_threads(workers)
-        _cpu_driver(body, strip)(count, max(1, count // (workers * 32)), workers, kernel_arguments(args, Tensor.numpy))
+        driver = _cpu_driver(body, strip)
+        with nullcontext() if driver.overloads else event.install_listener("numba:compile", _Announcer()):
+            driver(count, max(1, count // (workers * _CLAIMS)), workers, kernel_arguments(args, Tensor.numpy))
 
 
 def launch(body: Callable[..., None], count: int, *args: Any) -> None:

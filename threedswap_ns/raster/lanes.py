@@ -16,7 +16,8 @@ from numba.core import cgutils
 from numba.core.imputils import lower_builtin, lower_cast
 from numba.extending import intrinsic, models, overload, register_model, type_callable
 
-from threedswap_ns.raster.kernel import FAST_MATH, INLINED
+from threedswap_ns.raster.kernel import FAST_MATH
+from threedswap_ns.raster.shared import INLINED
 
 Real = Any
 """One float32 for each pixel in hand: `Lanes` on a CPU and a scalar on CUDA."""

@@ -7,7 +7,7 @@ NEAR = np.float32(0.01)
 MIN_ALPHA = np.float32(1 / 255)
 MAX_ALPHA = np.float32(0.99)
 MIN_TRANSMITTANCE = np.float32(1 / 512)
-"""A pixel takes no more hits once less light than this gets through."""
+"""A pixel takes no more hits once its transmittance is under this."""
 LOW_PASS = np.float32(3)
 """One over the variance, in pixels, of the smallest Gaussian drawn, which keeps edge-on surfels from vanishing."""
 
@@ -15,8 +15,8 @@ LOW_PASS = np.float32(3)
 # from the centre (X, Y), with w = 1 + WX·dx + WY·dy, the ray meets the surfel's plane at depth DEPTH / w and at
 # u = (UX·dx + UY·dy) / w and v = (VX·dx + VY·dy) / w standard deviations along its axes.
 X, Y, UX, UY, VX, VY, WX, WY, DEPTH, OPACITY, RED, GREEN, BLUE, NX, NY, NZ = range(16)
-# The hit reads texel (S + SU·u + SV·v, T + TU·u + TV·v). PULL is only a gradient, and REACH never is.
-LABEL, PULL, S, T, SU, SV, TU, TV, REACH = range(16, 25)
+# The hit reads texel (S + SU·u + SV·v, T + TU·u + TV·v). ABSGRAD is only a gradient, and REACH never is.
+LABEL, ABSGRAD, S, T, SU, SV, TU, TV, REACH = range(16, 25)
 RECORD = 32
 
 # A surfel's span: the pixels it can touch, with RIGHT and BOTTOM excluded, and the level of the texture that it reads.

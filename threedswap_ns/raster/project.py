@@ -222,10 +222,12 @@ def project_backward(
             g_color[2] if records[i, at.BLUE] > ZERO else ZERO,
         )
         put(grad_dc, i, 0, times(g_color, DC))
-    nearness = ONE / math.sqrt(dot(p, p))
-    turn = view_color_backward(features_rest, i, count, times(to_world(camera, p), nearness), g_color, grad_rest)
+    inverse_distance = ONE / math.sqrt(dot(p, p))
+    turn = view_color_backward(
+        features_rest, i, count, times(to_world(camera, p), inverse_distance), g_color, grad_rest
+    )
 
-    put(grad_means, i, 0, plus(g_mean, turn, nearness))
+    put(grad_means, i, 0, plus(g_mean, turn, inverse_distance))
     g_quaternion = axes_gradient(quaternion, factor, g_u, g_v, g_normal)
     grad_quats[i, 0], grad_quats[i, 1], grad_quats[i, 2], grad_quats[i, 3] = g_quaternion
     grad_scales[i, 0], grad_scales[i, 1] = g_su, g_sv

@@ -1,4 +1,4 @@
-"""The rasteriser's public face: `render` draws `Surfels` as a `Picture`. All tensors are float32 and on one device."""
+"""The rasteriser's public face: `render` draws `Surfels`. All tensors are float32 and on one device."""
 
 from __future__ import annotations
 
@@ -39,6 +39,16 @@ class Surfels:
     def __getitem__(self, rows: Tensor | slice) -> Surfels:
         return Surfels(*(value[rows] for value in vars(self).values()))
 
+    @property
+    def sh_degree(self) -> int:
+        return round((self.features_rest.shape[1] + 1) ** 0.5) - 1
+
+    def to(self, device: torch.device) -> Surfels:
+        return Surfels(*(value.to(device) for value in vars(self).values()))
+
+    def clone(self) -> Surfels:
+        return Surfels(*(value.detach().clone() for value in vars(self).values()))
+
     def detach(self) -> Surfels:
         return Surfels(*(value.detach() for value in vars(self).values()))
 
@@ -51,8 +61,8 @@ class Surfels:
 
 
 @dataclass(frozen=True, eq=False)
-class Skin:
-    """A texture, worn by the first m surfels."""
+class TextureBinding:
+    """A texture, and how the first m surfels are bound to it."""
 
     uv_maps: Float[Tensor, "m 2 4"]
     """For each, the affine map from a hit's world position to (u, v): its Jacobian, then its offset.
@@ -65,7 +75,7 @@ class Skin:
 
 
 @dataclass(frozen=True, eq=False)
-class Picture:
+class RenderOutputs:
     """Everything seen from one camera. Gradients flow through all but `depth` and `uv`."""
 
     planes: Float[Tensor, "planes h w"]
@@ -136,38 +146,38 @@ class _Render(torch.autograd.Function):
             means, quats, scales, _, _, rest = surfels
             view = (uv_maps, camera, *ctx.settings[3:], records, spans)
             launch(project_backward, len(means), means, quats, scales, rest, *view, grads, *results)
-        return None, None, None, *results, grads[:, at.LABEL], grads[:, at.PULL], grad_texels
+        return None, None, None, *results, grads[:, at.LABEL], grads[:, at.ABSGRAD], grad_texels
 
 
 def render(
     surfels: Surfels,
     camera: Camera,
-    skin: Skin | None = None,
+    binding: TextureBinding | None = None,
     *,
     labels: Float[Tensor, "n"] | None = None,
     sh_degree: int = 3,
-    pull: Float[Tensor, "n"] | None = None,
-) -> Picture:
+    absgrad: Float[Tensor, "n"] | None = None,
+) -> RenderOutputs:
     """Blend, front to back by the depth of their centres, the surfels that each pixel's ray hits.
 
     When no input requires a gradient, a CPU shares one look-up in the texture among hits that land close together.
 
     Args:
-        labels: What the picture's mask blends. By default, one for the surfels that wear the skin.
+        labels: What the picture's mask blends. By default, one for the surfels that are bound to the texture.
         sh_degree: Harmonics above this degree are left out.
-        pull: Its gradient receives, for each surfel, the sum over pixels of the size of the gradient of its centre on
-            the screen. Densification looks for large ones.
+        absgrad: Its gradient receives, for each surfel, the sum over pixels of the size of the gradient of its centre
+            on the screen. Densification looks for large ones.
     """
     means = surfels.means
-    uv_maps = means.new_empty(0, 8) if skin is None else skin.uv_maps.detach().flatten(1).contiguous()
+    uv_maps = means.new_empty(0, 8) if binding is None else binding.uv_maps.detach().flatten(1).contiguous()
     if labels is None:
         labels = means.new_zeros(len(means))
         labels[: len(uv_maps)] = 1
     count = min((sh_degree + 1) ** 2 - 1, surfels.features_rest.shape[1])
-    size, textured_count = (skin.mipmap.size, count * skin.view_dependent) if skin else (0, 0)
-    texels = skin.mipmap.texels if skin else means.new_empty(0, TEXEL)
+    size, textured_count = (binding.mipmap.size, count * binding.view_dependent) if binding else (0, 0)
+    texels = binding.mipmap.texels if binding else means.new_empty(0, TEXEL)
     settings = (camera.width, camera.height, size, count, textured_count)
-    probe = means.new_empty(0) if pull is None else pull
-    return Picture(
+    probe = means.new_empty(0) if absgrad is None else absgrad
+    return RenderOutputs(
         _Render.apply(pack_camera(camera).to(means), settings, uv_maps, *vars(surfels).values(), labels, probe, texels)
     )

@@ -8,8 +8,9 @@ from jaxtyping import Float
 from torch import Tensor
 
 from threedswap_ns.geometry.masks import erode
-from threedswap_ns.texture.bake import WELL_SEEN, Shot, vertex_sight
-from threedswap_ns.texture.scene import Scene, resized
+from threedswap_ns.images import resized
+from threedswap_ns.texture.bake import WELL_SEEN, View, vertex_visibility
+from threedswap_ns.texture.scene import Scene
 
 SIDE = 224
 _MARGIN = 2
@@ -36,18 +37,18 @@ def swatch_of(material: Float[Tensor, "h w 3"]) -> Float[Tensor, "side side 3"]:
     return resized(material[top : top + side, left : left + side], SIDE)
 
 
-def cross_view_error(scene: Scene, shots: Sequence[Shot]) -> float:
-    """The mean difference between the colours that two shots give the same point of the surface."""
+def cross_view_error(scene: Scene, views: Sequence[View]) -> float:
+    """The mean difference between the colours that two views give the same point of the surface."""
     points = torch.from_numpy(scene.surface.vertices).to(scene.texture)
-    colors = [shot.at(shot.rgb, points) for shot in shots]
-    seen = [vertex_sight(scene, shot.camera) > WELL_SEEN for shot in shots]
-    gaps = [(colors[a] - colors[b])[seen[a] & seen[b]].abs() for a in range(len(shots)) for b in range(a)]
+    colors = [view.at(view.rgb, points) for view in views]
+    seen = [vertex_visibility(scene, view.camera) > WELL_SEEN for view in views]
+    gaps = [(colors[a] - colors[b])[seen[a] & seen[b]].abs() for a in range(len(views)) for b in range(a)]
     if not sum(map(len, gaps)):
         raise UnavailableError("no two of the views see the same part of the object squarely")
     return float(torch.cat(gaps).mean())
 
 
-def background_change(before: Sequence[Shot], after: Sequence[Shot], masks: Sequence[Float[Tensor, "h w"]]) -> float:
+def background_change(before: Sequence[View], after: Sequence[View], masks: Sequence[Float[Tensor, "h w"]]) -> float:
     """The mean difference between the two, away from the object."""
     views = zip(before, after, masks, strict=True)
     gaps = torch.cat([(new.rgb - old.rgb)[erode(-mask, _MARGIN) > -0.5].abs() for old, new, mask in views])

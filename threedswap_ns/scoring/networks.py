@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 import torch.nn.functional as F
@@ -10,6 +10,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from threedswap_ns.editing.diffusion.clip import Clip, load_open_clip
+from threedswap_ns.pretrained import load_network
 
 Square = Float[Tensor, "side side 3"]
 Comparison = Callable[[Square, Square], float]
@@ -31,11 +32,7 @@ def load_dinov2(source: str, device: torch.device) -> Comparison:
     """The cosine between DINOv2's class tokens."""
     from transformers import Dinov2Model
 
-    loaded: Any = Dinov2Model.from_pretrained(source, output_loading_info=True)
-    model, report = loaded
-    if report["missing_keys"]:  # They would be left random.
-        raise ValueError(f"it lacks {len(report['missing_keys'])} of DINOv2's weights")
-    model = model.to(device).eval()
+    model = load_network(Dinov2Model, source, device)
 
     def features(image: Square) -> Tensor:
         pixels = (image - image.new_tensor(_MEAN)) / image.new_tensor(_DEVIATION)

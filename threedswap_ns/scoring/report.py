@@ -12,10 +12,10 @@ from threedswap_ns.errors import UserError
 from threedswap_ns.raster.camera import Camera
 from threedswap_ns.scoring.measures import UnavailableError, background_change, cross_view_error, cut_out, swatch_of
 from threedswap_ns.scoring.networks import Comparison, Square
-from threedswap_ns.texture.bake import Shot
+from threedswap_ns.texture.bake import View
 from threedswap_ns.texture.scene import Scene
 
-Source = Shot | Float[Tensor, "h w 3"]
+Target = View | Float[Tensor, "h w 3"]
 """A reference, or a material."""
 
 
@@ -30,19 +30,19 @@ class Scoring:
     """`scene` and its unedited self, drawn from those of the cameras that see the object."""
 
     @torch.no_grad()
-    def __init__(self, scene: Scene, cameras: Mapping[str, Camera], source: Source | None) -> None:
+    def __init__(self, scene: Scene, cameras: Mapping[str, Camera], source: Target | None) -> None:
         self._scene, self._source = scene, source
         masks = {name: scene.render(camera).mask.clamp(0, 1) for name, camera in cameras.items()}
         self._masks = {name: mask for name, mask in masks.items() if mask.max() > 0.5}
         if not self._masks:
-            raise UserError("The object is in none of the scored views. Raise --views.")
-        self._shots = {
-            when: [Shot(cameras[name], shown.render(cameras[name]).rgb.clamp(0, 1)) for name in self._masks]
+            raise UserError("The object is in none of the scored views. Raise `views`.")
+        self._views = {
+            when: [View(cameras[name], shown.render(cameras[name]).rgb.clamp(0, 1)) for name in self._masks]
             for when, shown in (("value", scene), ("unedited", scene.unedited()))
         }
         self._cut_outs = {
-            when: [cut_out(shot.rgb, mask) for shot, mask in zip(shots, self._masks.values(), strict=True)]
-            for when, shots in self._shots.items()
+            when: [cut_out(view.rgb, mask) for view, mask in zip(views, self._masks.values(), strict=True)]
+            for when, views in self._views.items()
         }
         self._targets = self._make_targets()
 
@@ -51,17 +51,17 @@ class Scoring:
         source = self._source
         if source is None:
             return []
-        if not isinstance(source, Shot):
+        if not isinstance(source, View):
             swatch = swatch_of(source)
             return [swatch * cut_out(torch.ones_like(mask)[..., None], mask) for mask in self._masks.values()]
         mask = self._scene.render(source.camera).mask.clamp(0, 1)
         if mask.max() <= 0.5:
-            raise UserError("The object is not in the reference's view. Check --reference-view.")
+            raise UserError("The object is not in the reference's view. Check `reference_view`.")
         return [cut_out(source.rgb, mask)] * len(self._masks)
 
     def _likeness(self, load: Callable[[], Comparison]) -> dict[str, float]:
         if not self._targets:
-            raise UnavailableError("the run names no reference or material: give --reference or --material")
+            raise UnavailableError("the run names no reference or material: give one to compare with")
         try:
             compare = load()
         except Exception as error:  # The libraries raise many kinds for weights that are missing or damaged.
@@ -72,13 +72,13 @@ class Scoring:
     @torch.no_grad()
     def report(self, networks: Mapping[str, Callable[[], Comparison]]) -> dict[str, Any]:
         """Each score has a `value`, or else is `unavailable` for a reason. Networks are loaded one at a time."""
-        shots, masks = self._shots, list(self._masks.values())
+        views, masks = self._views, list(self._masks.values())
         scores = {name: _entry(self._likeness, load) for name, load in networks.items()}
         scores["cross_view_error"] = _entry(
-            lambda: {when: cross_view_error(self._scene, shots[when]) for when in shots}
+            lambda: {when: cross_view_error(self._scene, views[when]) for when in views}
         )
         scores["background_change"] = _entry(
-            lambda: {"value": background_change(shots["unedited"], shots["value"], masks)}
+            lambda: {"value": background_change(views["unedited"], views["value"], masks)}
         )
         return {"views": list(self._masks), "scores": scores}
 
@@ -86,7 +86,7 @@ class Scoring:
         """For each view, a row of what was compared, with captions."""
         rows = []
         for index, name in enumerate(self._masks):
-            before, after = (self._shots[when][index].rgb for when in ("unedited", "value"))
+            before, after = (self._views[when][index].rgb for when in ("unedited", "value"))
             row = [(f"{name} before", before), ("after", after), ("4x change", 4 * (after - before).abs())]
             if self._targets:
                 row += [("compared", self._cut_outs["value"][index]), ("with", self._targets[index])]

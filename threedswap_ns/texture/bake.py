@@ -7,117 +7,123 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from threedswap_ns.geometry.masks import erode
+from threedswap_ns.geometry.masks import erode, ramp
 from threedswap_ns.geometry.poses import look_up
 from threedswap_ns.raster.camera import Camera
 from threedswap_ns.raster.mipmap import Mipmap
-from threedswap_ns.raster.render import Skin, render
+from threedswap_ns.raster.render import TextureBinding, render
 from threedswap_ns.texture.scene import Scene
 
 WELL_SEEN = 0.5
-"""The cosine above which a shot is sharp enough to keep and to copy from."""
+"""The cosine above which a view is sharp enough to keep and to copy from."""
+_MARGIN = 16
+"""Pixels round the object's centres that its surfels can reach."""
+_CLEAR = 0.6, 0.95
+"""The object's share of a pixel, from where the pixel begins to count for a texel to where it counts in full."""
+_SLANT = 0.3
+"""The cosine under which the slack in depth stops growing, and from which a texel counts as known."""
+_GRAZING = 0.03
+"""The cosine under which a view says nothing."""
+_MEAN_POWER, _BEST_POWER = 4, 24
+"""Of the cosines that weigh the views: in their mean, and where the best view is to win."""
+_TONE_REACH = 3
+"""Edges of the mesh over which the mean's tones replace the best view's."""
+_OVER_RELAXATION, _DAMPING = 1.5, 0.075
+"""A texel moves by the first times its share of the residual, over its coverage in pixels plus the second."""
 _ENLARGED = 3
 _DEPTH_SLACK = 3.0
 """Pixels' widths by which a texel may lie behind the rendered depth, seen square on, and still count as seen."""
 
 
 @dataclass(frozen=True, eq=False)
-class Shot:
+class View:
     """A picture of the scene that the texture should explain."""
 
     camera: Camera
     rgb: Float[Tensor, "h w 3"]
 
     def at(self, image: Float[Tensor, "h w c"], points: Float[Tensor, "k 3"]) -> Float[Tensor, "k c"]:
-        """An image of this shot's size, where the points land in it."""
+        """An image of this view's size, where the points land in it."""
         return look_up(self.camera, image.permute(2, 0, 1), points, "bilinear")[0]
 
 
-def sight(
+def visibility(
     scene: Scene, camera: Camera, points: Float[Tensor, "k 3"], normals: Float[Tensor, "k 3"]
 ) -> Float[Tensor, "k"]:
     """The cosine at which a camera sees each point of the surface. Zero where it is hidden or mixed with background."""
-    camera = camera.cropped(*object_box(scene, camera))
+    camera = camera.cropped(*camera.box_round(scene.bound.means, _MARGIN))
     picture = render(scene.surfels.detach(), camera, labels=scene.labels, sh_degree=0)
-    clear = ((erode(picture.mask, 1) - 0.6) / 0.35).clamp(0, 1)
+    clear = ramp(erode(picture.mask, 1), *_CLEAR)
     found, depths, inside = look_up(camera, torch.stack([picture.depth, clear]), points)
     cosines = torch.einsum("kc,kc->k", F.normalize(camera.position - points, dim=-1), normals).clamp(min=0)
-    slack = _DEPTH_SLACK * depths / min(camera.fx, camera.fy) / cosines.clamp(min=0.3)
+    slack = _DEPTH_SLACK * depths / min(camera.fx, camera.fy) / cosines.clamp(min=_SLANT)
     return cosines * found[:, 1] * (inside & ((depths - found[:, 0]).abs() < slack))
 
 
-def vertex_sight(scene: Scene, camera: Camera) -> Float[Tensor, "v"]:
+def vertex_visibility(scene: Scene, camera: Camera) -> Float[Tensor, "v"]:
     points, normals = (torch.from_numpy(v).to(scene.texture) for v in (scene.surface.vertices, scene.surface.normals))
-    return sight(scene, camera, points, normals)
+    return visibility(scene, camera, points, normals)
 
 
-def project(scene: Scene, shot: Shot) -> tuple[Float[Tensor, "k 3"], Float[Tensor, "k"]]:
-    """The colour that a shot shows at each texel, and its `sight` of it."""
+def project(scene: Scene, view: View) -> tuple[Float[Tensor, "k 3"], Float[Tensor, "k"]]:
+    """The colour that a view shows at each texel, and its `visibility` of it."""
     texels = scene.texels
-    return shot.at(shot.rgb, texels.positions), sight(scene, shot.camera, texels.positions, texels.normals)
-
-
-def ramp(values: Tensor, low: float, high: float) -> Tensor:
-    return ((values - low) / (high - low)).clamp(0, 1)
+    return view.at(view.rgb, texels.positions), visibility(scene, view.camera, texels.positions, texels.normals)
 
 
 class Blend:
-    """Colours for the texels from any number of shots.
+    """Colours for the texels from any number of views.
 
     Photos agree, so their mean is best. Edited views do not, and their mean is a blur: with `sharp`, the best view of
     each texel gives the detail, and the mean gives only the broad tones.
     """
 
     def __init__(self, scene: Scene, *, sharp: bool) -> None:
-        self.scene, self._powers = scene, (4, 24)[: 1 + sharp]
+        self.scene, self._powers = scene, (_MEAN_POWER, _BEST_POWER)[: 1 + sharp]
         self._sums = scene.texture.new_zeros(len(self._powers), len(scene.texels.places), 4)
 
-    def add(self, shot: Shot, favour: Float[Tensor, "k"] | float = 1.0) -> None:
-        colors, cosines = project(self.scene, shot)
+    def add(self, view: View, favour: Float[Tensor, "k"] | float = 1.0) -> None:
+        colors, cosines = project(self.scene, view)
         values, merit = F.pad(colors, (0, 1), value=1), (cosines * favour)[:, None]
         for total, power in zip(self._sums, self._powers, strict=True):
-            total.addcmul_(values, merit.clamp(min=0.03) ** power * (merit > 0.03))
+            total.addcmul_(values, merit.clamp(min=_GRAZING) ** power * (merit > _GRAZING))
 
     @property
     def known(self) -> Float[Tensor, "k"]:
-        return (self._sums[0, :, 3] / 0.3**4).clamp(max=1)
+        return (self._sums[0, :, 3] / _SLANT**_MEAN_POWER).clamp(max=1)
 
     def colors(self) -> Float[Tensor, "k 3"]:
-        """Texels that no shot sees are filled from their neighbours on the surface."""
+        """Texels that no view sees are filled from their neighbours on the surface."""
         texels, known = self.scene.texels, self.known
         mean, *best = self._sums[..., :3] / self._sums[..., 3:].clamp(min=1e-37)
         if best:
-            mean = best[0] + texels.from_vertices(texels.spread(mean - best[0], known, reach=3))
+            mean = best[0] + texels.from_vertices(texels.spread(mean - best[0], known, reach=_TONE_REACH))
         return texels.from_vertices(texels.spread(mean, known)).lerp(mean, known[:, None]).clamp_(0, 1)
 
 
-def object_box(scene: Scene, camera: Camera, margin: int = 16) -> tuple[int, int, int, int]:
-    return camera.box_round(scene.shell.means, margin)
-
-
-def match_shot(
-    scene: Scene, shot: Shot, trust: Float[Tensor, "k"], rounds: int = 8, leeway: Float[Tensor, "k 1"] | float = 1.0
+def match_view(
+    scene: Scene, view: View, trust: Float[Tensor, "k"], rounds: int = 8, leeway: Float[Tensor, "k 1"] | float = 1.0
 ) -> Scene:
-    """The scene with its trusted texels corrected, by `leeway` at most, until it renders as the shot does.
+    """The scene with its trusted texels corrected, by `leeway` at most, until it renders as the view does.
 
     With the geometry fixed a picture is linear in the texture, so sending the residual back through the rasteriser
-    again and again solves for it. That also undoes the blur of the look-ups, so the shot lands as sharp as it was
+    again and again solves for it. That also undoes the blur of the look-ups, so the view lands as sharp as it was
     drawn. The residual goes back enlarged, or it would miss the texels that lie between two pixels' rays.
     """
-    left, top, right, bottom = box = object_box(scene, shot.camera)
-    camera, wanted, texels = shot.camera.cropped(*box), shot.rgb[top:bottom, left:right], scene.texels
+    left, top, right, bottom = box = view.camera.box_round(scene.bound.means, _MARGIN)
+    camera, wanted, texels = view.camera.cropped(*box), view.rgb[top:bottom, left:right], scene.texels
     probe = torch.zeros_like(scene.texture, requires_grad=True)
     with torch.enable_grad():
         large = camera.resized(_ENLARGED * camera.width, _ENLARGED * camera.height)
-        drawn = render(scene.shell.detach(), large, Skin(scene.uv_maps, Mipmap.of(probe)), sh_degree=0).rgb
+        drawn = render(scene.bound.detach(), large, TextureBinding(scene.uv_maps, Mipmap.of(probe)), sh_degree=0).rgb
 
     def send_back(image: Float[Tensor, "h w 3"]) -> Float[Tensor, "k 3"]:
         planes = F.interpolate(image.permute(2, 0, 1)[None] / _ENLARGED**2, drawn.shape[:2], mode="bilinear")[0]
         return texels.from_image(torch.autograd.grad(drawn, probe, planes.permute(1, 2, 0), retain_graph=True)[0])
 
     whole = ramp(scene.render(camera).mask, 0.7, 0.95)[..., None].expand_as(wanted)
-    # A texel that the shot barely touches should barely move.
-    colors, rates = texels.from_image(scene.texture), 1.5 * trust[:, None] / (send_back(whole) + 0.075)
+    # A texel that the view barely touches should barely move.
+    colors, rates = texels.from_image(scene.texture), _OVER_RELAXATION * trust[:, None] / (send_back(whole) + _DAMPING)
     low, high = (colors - leeway).clamp(0, 1), (colors + leeway).clamp(0, 1)
     for _ in range(rounds):
         colors = (colors + rates * send_back(whole * (wanted - scene.render(camera).rgb))).clamp(low, high)
@@ -126,5 +132,5 @@ def match_shot(
 
 
 def trust_in(cosines: Float[Tensor, "k"], good: float = WELL_SEEN) -> Float[Tensor, "k"]:
-    """How far to match a shot, from its `sight`. At a grazing angle, one pixel would be smeared over many texels."""
+    """How far to match a view, from its `visibility`. At a grazing angle, a pixel would smear over many texels."""
     return ramp(cosines, 0.3 * good, 0.9 * good) ** 2

@@ -17,11 +17,14 @@ _LEAST_EXPLAINED = 0.15
 _BROAD = 20.0
 """In texels. Variation broader than this is tone, not courses."""
 _BELIEF = 1.5
+"""The weight of a course's colour, beside that of the patches already laid."""
+_WALL, _TOP = (0.8, 0.65), (0.9, 0.96)
+"""The heights of a normal between which a surface becomes a wall, and those between which it becomes a level top."""
 
 
 def steepness(normals: Float[ndarray, "*n 3"]) -> Float[ndarray, "*n"]:
     """One on walls, and zero where the surface is too level for height to place a course."""
-    return np.clip((0.8 - np.abs(normals[..., 2])) / 0.15, 0, 1)
+    return np.clip((_WALL[0] - np.abs(normals[..., 2])) / (_WALL[0] - _WALL[1]), 0, 1)
 
 
 def _profile(
@@ -55,7 +58,7 @@ def courses_on_surface(
     if used.sum() < 100 or (found := _profile(heights[used], positions[used] @ right, colors[used])) is None:
         return None
     rows = heights.astype(int).clip(max=len(found[0]) - 1)
-    return found[0][rows], _BELIEF * steep * found[1][rows] * (heights < len(found[0]))
+    return found[0].astype(np.float32)[rows], _BELIEF * steep * found[1][rows] * (heights < len(found[0]))
 
 
 def courses_of_swatch(
@@ -72,6 +75,6 @@ def courses_of_swatch(
     profile = found[0]
     spacings = range(max(1, len(profile) // 4), 3 * len(profile) // 4 + 1)
     period = min(spacings, key=lambda lag: np.square(profile[lag:] - profile[:-lag]).mean())
-    flat = np.clip((np.abs(normals[:, 2]) - 0.9) / 0.06, 0, 1)
-    depths = np.where(flat > 0, positions @ np.cross(right, [0, 0, 1]), -positions[:, 2])
-    return profile[np.floor(depths).astype(int) % period], _BELIEF * (steepness(normals) + flat)
+    flat = np.clip((np.abs(normals[:, 2]) - _TOP[0]) / (_TOP[1] - _TOP[0]), 0, 1)
+    depths = np.where(flat > 0, positions @ np.cross(right, [0, 0, 1]).astype(np.float32), -positions[:, 2])
+    return profile.astype(np.float32)[np.floor(depths).astype(np.int32) % period], _BELIEF * (steepness(normals) + flat)

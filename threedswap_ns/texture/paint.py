@@ -11,9 +11,10 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from threedswap_ns.errors import UserError, check_range
+from threedswap_ns.geometry.masks import ramp
 from threedswap_ns.raster.camera import Camera
-from threedswap_ns.texture.bake import ramp, sight
-from threedswap_ns.texture.light import lit
+from threedswap_ns.shading.light import lit
+from threedswap_ns.texture.bake import visibility
 from threedswap_ns.texture.scene import PlainScene, Scene
 
 _MOST_DABS = 256
@@ -51,7 +52,7 @@ class Decal:
 
 def diameter(scene: Scene) -> float:
     """The longest side of the object's bounding box."""
-    low, high = scene.shell.means.aminmax(dim=0)
+    low, high = scene.bound.means.aminmax(dim=0)
     return float((high - low).max())
 
 
@@ -111,7 +112,7 @@ def _cover(
     texels, (chosen, colors, alpha) = scene.texels, (values[alpha > 0] for values in (chosen, colors, alpha))
     if shaded and scene.shading is not None:
         colors = lit(colors, (scene.shading[texels.corners[chosen]] * texels.shares[chosen, :, None]).sum(1))
-    slots = torch.zeros_like(texels.places, dtype=torch.int32)
+    slots = torch.zeros_like(texels.places)
     slots[chosen] = torch.arange(1, len(chosen) + 1).to(slots)
     slots = slots.index_select(0, texels.nearest)
     places = slots.nonzero()[:, 0]
@@ -120,7 +121,7 @@ def _cover(
     flat = texture.view(-1, 3)
     flat[places] = flat[places].lerp(colors[slots], alpha[slots, None])
     if scene.view_dependent:
-        scene = scene.dulled(torch.zeros_like(texels.shares[:, 0]).index_put_((chosen,), alpha))
+        scene = scene.without_harmonics(torch.zeros_like(texels.shares[:, 0]).index_put_((chosen,), alpha))
     return replace(scene, texture=texture)
 
 
@@ -149,7 +150,7 @@ def stamp(scene: Scene, eye: Float[Tensor, "3"], point: Float[Tensor, "3"], deca
     )
     near = _within(scene, point[None], 1.5 * longer)
     positions = texels.positions[near]
-    seen = ramp(sight(scene, projector, positions, texels.smooth_normals[near]), 0.03, 0.15)
+    seen = ramp(visibility(scene, projector, positions, texels.smooth_normals[near]), 0.03, 0.15)
 
     image = F.pad(decal.image, (0, 4 - decal.image.shape[2]), value=1).to(positions).permute(2, 0, 1)
     shape = positions.new_tensor(image.shape[:0:-1]) / max(image.shape[1:])

@@ -1,17 +1,22 @@
-"""Textures that are only for looking at: a quick stand-in for a material, and a checker."""
+"""Looks that are only for looking at: a quick stand-in for a material, a highlight and a checker."""
 
 import colorsys
 import math
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from threedswap_ns.texture.light import lit
-from threedswap_ns.texture.material import Laying, light_for, material_swatch
-from threedswap_ns.texture.scene import Scene
+from threedswap_ns.raster.harmonics import rgb_to_sh
+from threedswap_ns.shading.light import lit
+from threedswap_ns.texture.material import light_for, material_swatch
+from threedswap_ns.texture.parameters import MaterialParameters
+from threedswap_ns.texture.scene import PlainScene, Scene
 
+HIGHLIGHT = 1.0, 0.1, 0.6
+"""The pink that shows which part of a scene is the object."""
 _SIDE = 768
 _SQUARES, _SQUARE_SIDE = 32, 32
 
@@ -20,7 +25,7 @@ class MaterialPreview:
     """A material projected along the three axes, which is quick enough to follow a slider. Its joins show."""
 
     def __init__(self, scene: Scene, photo: Float[Tensor, "h w 3or4"]) -> None:
-        texels, swatch = scene.texels, material_swatch(scene, photo, Laying())
+        texels, swatch = scene.texels, material_swatch(scene, photo, MaterialParameters())
         swatch.colors[~swatch.usable] = swatch.colors[swatch.usable].mean(0)
         self.scene, self._swatch = scene, torch.from_numpy(swatch.colors).to(scene.texture).permute(2, 0, 1)[None]
         side = min(_SIDE, texels.size)
@@ -31,16 +36,23 @@ class MaterialPreview:
         axis, (east, north, up) = normals.abs().argmax(-1), normals.sign().unbind(-1)
         across = torch.where(axis == 0, y * east, torch.where(axis == 1, -x * north, x))
         self._places = torch.stack([across, torch.where(axis == 2, -y * up, -z)], -1)
-        self._light = light_for(scene, Laying())[shown].permute(2, 0, 1).contiguous()
+        self._shown = shown
 
-    def laid(self, laying: Laying) -> Scene:
+    def laid(self, parameters: MaterialParameters) -> Scene:
         swatch, size = self._swatch, self._places.new_tensor(self._swatch.shape[:1:-1])
-        if (factor := laying.scale / self._coarseness) < 1:
+        if (factor := parameters.scale / self._coarseness) < 1:
             swatch = F.interpolate(swatch, (size * factor).ceil().int().tolist()[::-1], mode="area")
-        cos, sin = math.cos(math.radians(laying.rotation)), math.sin(math.radians(laying.rotation))
-        grid = self._places @ (size.new_tensor([[cos, sin], [-sin, cos]]) * 2 / (size * laying.scale))
+        cos, sin = math.cos(math.radians(parameters.rotation)), math.sin(math.radians(parameters.rotation))
+        grid = self._places @ (size.new_tensor([[cos, sin], [-sin, cos]]) * 2 / (size * parameters.scale))
         colors = F.grid_sample(swatch, grid[None], padding_mode="reflection", align_corners=False)[0]
-        return self.scene.wearing(lit(colors, 1 + laying.shading * (self._light - 1)).permute(1, 2, 0))
+        return self.scene.wearing(lit(colors.permute(1, 2, 0), light_for(self.scene, parameters)[self._shown]))
+
+
+def highlighted(scene: PlainScene) -> PlainScene:
+    """With the object in pink."""
+    surfels = scene.plain().surfels
+    colors = surfels.features_dc.lerp(rgb_to_sh(scene.labels.new_tensor(HIGHLIGHT)), 0.6 * scene.labels[:, None])
+    return PlainScene(replace(surfels, features_dc=colors), scene.labels)
 
 
 def checker(device: torch.device) -> Float[Tensor, "size size 3"]:

@@ -14,13 +14,19 @@ from threedswap_ns.progress import Progress
 from threedswap_ns.texture import patches
 from threedswap_ns.texture.courses import Guide, steepness
 from threedswap_ns.texture.swatch import Swatch, grain
-from threedswap_ns.texture.texels import Texels
 from threedswap_ns.uv.mesh import unit
+from threedswap_ns.uv.texels import Texels
 
 _HALF = 10
 """Cells from the centre of a patch to its rim, in the coarse search."""
-_SMALLEST = 6
+_SMALLEST, _PATCHES_ACROSS = 6, 9
+"""A patch's least radius in texels, and the square root of the object's area over its greatest."""
 _DONE = 0.9
+"""The weight from which a texel needs no further patch."""
+_ERROR_FLOOR = 0.2
+"""Every error starts at this share of the swatch's variance, or a blank patch would always win."""
+_WEAR, _JITTER = 0.35, 0.1
+"""The shares by which a place's error rises each time it is used, and at random."""
 
 
 class _Source:
@@ -58,7 +64,7 @@ class _Source:
             for side in self._padded
         )
         self._waves = down, across[: self.planes.shape[2]].T.copy()
-        self.floor = 0.2 * float(swatch.colors[swatch.usable].var(0).sum())
+        self.floor = _ERROR_FLOOR * float(swatch.colors[swatch.usable].var(0).sum())
         room = cv2.resize(np.pad(room, pad), size, interpolation=cv2.INTER_AREA)[_HALF:-_HALF, _HALF:-_HALF]
         self.barred = np.where(room >= min(self.radius, np.quantile(room[room > 0], 0.75)), 0, np.inf).astype(
             np.float32
@@ -74,7 +80,7 @@ class _Source:
     def _errors(
         self, planes: Complex[ndarray, "4 v u"], template: Float[ndarray, "side side 4"]
     ) -> Float[ndarray, "y x"]:
-        """Weighted squared differences at every place. They start at a floor, or a blank patch would always win."""
+        """Weighted squared differences at every place."""
         colors, weights = template[..., :3] - self.mean, template[..., 3] * self.focus
         kernel = np.dstack([-2 * colors * weights[..., None], weights]).transpose(2, 0, 1).astype(np.complex64)
         product = (planes * (self._waves[0] @ kernel @ self._waves[1])).sum(0)
@@ -87,12 +93,12 @@ class _Source:
         errors = self._errors(self.planes, template) + 1e-9
         if courses is not None:
             errors += self._errors(self.rows, courses)
-        costs = errors * (1 + self.used) * (1 + 0.1 * self.random.random(errors.shape, np.float32)) + self.barred
+        costs = errors * (1 + self.used) * (1 + _JITTER * self.random.random(errors.shape, np.float32)) + self.barred
         row, column = np.unravel_index(costs.argmin(), costs.shape)
         y, x = (
             np.arange(side, dtype=np.float32) - int(at) for side, at in zip(costs.shape, (row, column), strict=True)
         )
-        self.used += np.outer(0.35 * np.exp(-((2 * y / _HALF) ** 2)), np.exp(-((2 * x / _HALF) ** 2)))
+        self.used += np.outer(_WEAR * np.exp(-((2 * y / _HALF) ** 2)), np.exp(-((2 * x / _HALF) ** 2)))
         return int((column + _HALF + 0.5) * self.cell), int((row + _HALF + 0.5) * self.cell)
 
     def cut(self, x: int, y: int, flat: Float[ndarray, "m 2"]) -> Float[ndarray, "m 3"]:
@@ -102,26 +108,22 @@ class _Source:
 
 
 def _bounding_balls(positions: Float[ndarray, "k 3"]) -> Float[ndarray, "runs 4"]:
-    runs = torch.from_numpy(np.pad(positions, [(0, -len(positions) % patches.RUN), (0, 0)], "edge")).view(
-        -1, patches.RUN, 3
-    )
-    low, high = runs.aminmax(dim=1)
-    return torch.cat([low + high, (high - low).norm(dim=-1, keepdim=True)], 1).div(2).numpy()
+    starts = np.arange(0, len(positions), patches.RUN)
+    low, high = np.minimum.reduceat(positions, starts), np.maximum.reduceat(positions, starts)
+    return np.column_stack([low + high, np.linalg.norm(high - low, axis=1)]) / 2
 
 
-def _growth_order(texels: Texels, locked: Float[Tensor, "k"], right: Float[ndarray, "3"]) -> ndarray:
+def _growth_order(texels: Texels, locked: Float[ndarray, "k"], right: Float[ndarray, "3"]) -> ndarray:
     """Texels by their distance from the locked ones, or else from the front of the object."""
     vertices = texels.surface.vertices
     start = np.zeros(len(vertices), bool)
-    start[texels.corners[locked > 0.9, 0].cpu()] = True
+    homes = texels.corners[:, 0].cpu().numpy()
+    start[homes[locked > _DONE]] = True
     if not start.any():
         start[(vertices @ np.cross(right, [0, 0, 1])).argmax()] = True
-    distances = torch.from_numpy(KDTree(vertices[start]).query(vertices)[0])
+    distances = KDTree(vertices[start]).query(vertices)[0]
     return (
-        (distances / distances.max().clamp(min=1e-9) * 255)
-        .byte()
-        .numpy()[texels.corners[:, 0].cpu()]
-        .argsort(kind="stable")
+        (distances / max(distances.max(), 1e-9) * 255).astype(np.uint8)[homes].argsort(kind="stable").astype(np.int32)
     )
 
 
@@ -140,14 +142,14 @@ def quilt(
 
     `given` is colours to continue from, how far each is to be believed, and how firmly each is to be kept.
     """
-    nothing = torch.zeros_like(texels.shares[:, 0])
-    start = given or (torch.zeros_like(texels.positions), nothing, nothing)
-    colors, weights, locked = (values.contiguous().cpu().numpy().copy() for values in start)
-    guide = courses and [values.astype(np.float32) for values in courses]
+    count = len(texels.places)
+    blank = (np.zeros(shape, np.float32) for shape in ((count, 3), count, count))
+    colors, weights, locked = (values.contiguous().cpu().numpy().copy() for values in given) if given else blank
+    guide = courses and [values.astype(np.float32, copy=False) for values in courses]
+    order, done = _growth_order(texels, locked, right), 0
     positions, normals = texels.on_host
     balls = _bounding_balls(positions)
-    source = _Source(swatch, np.sqrt(len(positions)) / 9, seed)
-    order, done = _growth_order(texels, start[2], right), 0
+    source = _Source(swatch, np.sqrt(len(positions)) / _PATCHES_ACROSS, seed)
     if wanted is not None:
         order = order[wanted.cpu().numpy()[order]]
     for block in np.array_split(order, len(order) // 4096 + 1):

@@ -6,9 +6,9 @@ from jaxtyping import Float
 from torch import Tensor
 
 from threedswap_ns.errors import UserError
-from threedswap_ns.images import over
-from threedswap_ns.texture.dress import LARGEST_TEXTURE
-from threedswap_ns.texture.scene import Scene, resized
+from threedswap_ns.images import over, resized
+from threedswap_ns.texture.limits import LARGEST_TEXTURE
+from threedswap_ns.texture.scene import Scene
 
 _REPAINTED = 0.05
 """A texel that changed by more than this no longer has the photos' view-dependent colour."""
@@ -24,4 +24,4 @@ def apply_texture(scene: Scene, image: Float[Tensor, "h w 3or4"]) -> Scene:
         )
     texture = over(image.to(scene.texture), resized(scene.texture, width)).contiguous()
     change = scene.texels.from_image((resized(texture, len(scene.texture)) - scene.texture).abs()).amax(1)
-    return replace(scene.dulled((change > _REPAINTED).float()), texture=texture)
+    return replace(scene.without_harmonics((change > _REPAINTED).float()), texture=texture)

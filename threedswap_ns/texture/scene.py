@@ -4,24 +4,24 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Self
 
 import torch
 import torch.nn.functional as F
 from jaxtyping import Bool, Float
 from torch import Tensor
 
-from threedswap_ns.geometry.masks import dilate
+from threedswap_ns.images import resized
 from threedswap_ns.raster.camera import Camera
-from threedswap_ns.raster.cpu_tiles import TILE
-from threedswap_ns.raster.harmonics import DC
+from threedswap_ns.raster.harmonics import rgb_to_sh
 from threedswap_ns.raster.mipmap import Mipmap
-from threedswap_ns.raster.render import Picture, Skin, Surfels, render
-from threedswap_ns.texture.texels import Texels
+from threedswap_ns.raster.render import RenderOutputs, Surfels, TextureBinding, render
+from threedswap_ns.shading.grooves import groove_depths
 from threedswap_ns.uv.mesh import Surface
+from threedswap_ns.uv.texels import Texels
 
-_OUTLINE = 2
-"""Pixels past the object's mask in which an edit still shows."""
+_NEARLY_ALL = 0.9
+"""An edit of this share of the texels leaves no harmonics worth keeping."""
 _texels = lru_cache(1)(Texels.of)
 
 
@@ -34,95 +34,118 @@ class PlainScene:
     """One on the object."""
 
     @property
-    def skin(self) -> Skin | None:
+    def binding(self) -> TextureBinding | None:
         return None
 
-    def render(self, camera: Camera, shown: Bool[Tensor, "n"] | None = None) -> Picture:
-        surfels = self.surfels if shown is None else self.surfels.only(shown)
+    @property
+    def drawn(self) -> Surfels:
+        """The surfels as they are to look."""
+        return self.surfels
+
+    def render(self, camera: Camera, shown: Bool[Tensor, "n"] | None = None) -> RenderOutputs:
+        surfels = self.drawn if shown is None else self.drawn.only(shown)
         with torch.no_grad():
-            return render(surfels, camera, self.skin, labels=self.labels)
+            return render(surfels, camera, self.binding, labels=self.labels)
 
     def plain(self) -> PlainScene:
         return self
 
-    def state(self) -> dict[str, Any]:
-        """Tensors in plain containers, which `load_scene` reads."""
-        return {"surfels": dict(vars(self.surfels.detach())), "labels": self.labels}
+    def unedited(self) -> Self:
+        """As it was captured."""
+        return self
+
+    def snapshot(self) -> Self:
+        """A copy of what training changes in place."""
+        return replace(self, surfels=self.surfels.clone())
 
 
 @dataclass(frozen=True, eq=False)
 class Scene(PlainScene):
-    """The first surfels are the object's, one for each face of `surface`, and wear `texture`."""
+    """The first surfels are bound to `surface`, one to each face, and wear `texture`.
+
+    What was captured is never overwritten. An edit changes `texture` and `repainted`, and `unedited` takes it back.
+    """
 
     surface: Surface
     uv_maps: Float[Tensor, "m 2 4"]
     texture: Float[Tensor, "size size 3"]
     shading: Float[Tensor, "v 3"] | None = None
-    """The light on each vertex of the surface, found from the photos' own texture. Edits keep it."""
+    """The light on each vertex of the surface, found from the photos' own texture."""
     captured: Float[Tensor, "side side 3"] | None = None
-    """The photos' own texture, once it is fitted. Edits keep it."""
-    view_dependent: bool = True
-    """Whether the object's harmonics apply. They belong to the photos' own texture."""
+    """The photos' own texture, once it is fitted."""
+    repainted: Bool[Tensor, "m"] | None = None
+    """The bound surfels that are drawn without their harmonics, which belong to the photos' own texture."""
+    captured_shape: tuple[Surfels, Surface] | None = None
+    """The bound surfels and the surface as they were, if they have followed an edit."""
 
     @cached_property
-    def skin(self) -> Skin:
-        return Skin(self.uv_maps, Mipmap.of(self.texture.detach()), self.view_dependent)
+    def view_dependent(self) -> bool:
+        """Whether any of the object's harmonics apply."""
+        return self.repainted is None or not self.repainted.all()
+
+    @cached_property
+    def binding(self) -> TextureBinding:
+        return TextureBinding(self.uv_maps, Mipmap.of(self.texture.detach()), self.view_dependent)
+
+    @cached_property
+    def drawn(self) -> Surfels:
+        if self.repainted is None or not self.view_dependent:
+            return self.surfels
+        harmonics = self.surfels.features_rest.clone()
+        harmonics[: len(self.repainted)][self.repainted] = 0
+        return replace(self.surfels, features_rest=harmonics)
 
     @property
     def texels(self) -> Texels:
         return _texels(self.surface, len(self.texture), self.texture.device)
 
     @property
-    def shell(self) -> Surfels:
+    def bound(self) -> Surfels:
         return self.surfels[: len(self.uv_maps)]
+
+    @property
+    def grooves(self) -> Float[Tensor, "k 1"]:
+        """As `groove_depths` gives them."""
+        if self.captured is None:
+            return torch.zeros_like(self.texels.shares[:, :1])
+        return groove_depths(self.texels, self.captured)
 
     @cached_property
     def edited(self) -> bool:
         return self.captured is not None and not torch.equal(self.captured, self.texture)
 
-    def render(self, camera: Camera, shown: Bool[Tensor, "n"] | None = None) -> Picture:
-        """An edit shows only on the object and along its outline.
-
-        A Gaussian has no edge, and the background is never quite opaque, so a trace of the object reaches some pixels
-        further out. Those keep the photos' own texture.
-        """
-        picture = super().render(camera, shown)
-        if len(self.surfels) == len(self.uv_maps) or not self.edited:
-            return picture
-        stray = (picture.mask > 0.5 / 255) & ~dilate(picture.mask > 0.5, _OUTLINE)
-        if stray.any():
-            rows, columns = stray.any(1).nonzero(), stray.any(0).nonzero()
-            # On the tiles' grid, so that these pixels are drawn exactly as in a whole picture.
-            left, top = int(columns[0]) // TILE * TILE, int(rows[0]) // TILE * TILE
-            right, bottom = (
-                min(side, (int(at[-1]) // TILE + 1) * TILE)
-                for at, side in ((columns, camera.width), (rows, camera.height))
-            )
-            before = self._unedited.render(camera.cropped(left, top, right, bottom), shown)
-            picture.rgb[stray] = before.rgb[stray[top:bottom, left:right]]
-        return picture
-
-    @cached_property
-    def _unedited(self) -> Scene:
-        return self.unedited()
+    def snapshot(self) -> Scene:
+        """It can be edited, as a finished scene can."""
+        texture = self.texture.detach().clamp(0, 1)
+        return replace(self, surfels=self.surfels.clone(), texture=texture, captured=texture)
 
     def wearing(self, texture: Float[Tensor, "size size 3"]) -> Scene:
         """The scene in another texture of any size, without the old one's view-dependent colour."""
-        return replace(self, texture=texture, view_dependent=False)
+        return replace(self, texture=texture, repainted=torch.ones_like(self.uv_maps[:, 0, 0], dtype=torch.bool))
+
+    def reshaped(self, bound: Surfels, surface: Surface) -> Scene:
+        surfels, before = (
+            bound.join(self.surfels[len(bound) :]),
+            self.captured_shape or (self.bound.clone(), self.surface),
+        )
+        return replace(self, surfels=surfels, surface=surface, captured_shape=before)
 
     def unedited(self) -> Scene:
-        return self if self.captured is None else replace(self, texture=self.captured, view_dependent=True)
+        if self.captured is None:
+            return self
+        scene = self.reshaped(*self.captured_shape) if self.captured_shape else self
+        return replace(scene, texture=self.captured, repainted=None, captured_shape=None)
 
-    def dulled(self, region: Float[Tensor, "k"]) -> Scene:
+    def without_harmonics(self, region: Float[Tensor, "k"]) -> Scene:
         """Without view-dependent colour on the texels of `region`, ready for an edit there."""
-        if region.mean() > 0.9:
+        if region.mean() > _NEARLY_ALL:
             return self.wearing(self.texture)
         faces = torch.from_numpy(self.surface.faces).to(region.device)
         touched = (self.texels.to_vertices(region[:, None])[faces, 0] > 0.5).any(1)
-        kept = F.pad(~touched, (0, len(self.surfels) - len(touched)), value=True)
-        return replace(
-            self, surfels=replace(self.surfels, features_rest=self.surfels.features_rest * kept[:, None, None])
-        )
+        return replace(self, repainted=touched if self.repainted is None else touched | self.repainted)
+
+    def captured_colors(self) -> Float[Tensor, "k 3"]:
+        return self.texels.from_image(resized(self.unedited().texture, self.texels.size))
 
     def colors_at(self, points: Float[Tensor, "n 3"], uv_maps: Float[Tensor, "n 2 4"]) -> Float[Tensor, "n 3"]:
         uvs = (uv_maps[..., :3] * points[:, None]).sum(-1) + uv_maps[..., 3]
@@ -131,38 +154,7 @@ class Scene(PlainScene):
 
     def plain(self) -> PlainScene:
         """Each of the object's surfels takes the colour at its centre."""
-        count, dc, rest = len(self.uv_maps), self.surfels.features_dc.clone(), self.surfels.features_rest.clone()
-        dc[:count] = (self.colors_at(self.shell.means, self.uv_maps) - 0.5) / float(DC)
+        count, dc, rest = len(self.uv_maps), self.surfels.features_dc.clone(), self.drawn.features_rest.clone()
+        dc[:count] = rgb_to_sh(self.colors_at(self.bound.means, self.uv_maps))
         rest[:count] *= self.view_dependent
         return PlainScene(replace(self.surfels, features_dc=dc, features_rest=rest), self.labels)
-
-    def state(self) -> dict[str, Any]:
-        surface = {
-            name: torch.from_numpy(getattr(self.surface, name)) for name in ("vertices", "faces", "uvs", "charts")
-        }
-        look = {
-            "texture": self.texture.detach(),
-            "shading": self.shading,
-            "captured": self.captured,
-            "view_dependent": self.view_dependent,
-        }
-        return super().state() | {"surface": surface, "uv_maps": self.uv_maps} | look
-
-
-def resized(texture: Float[Tensor, "h w 3"], size: int) -> Float[Tensor, "size size 3"]:
-    if texture.shape[:2] == (size, size):
-        return texture
-    planes = F.interpolate(texture.permute(2, 0, 1)[None], (size, size), mode="bilinear", antialias=True)
-    return planes[0].permute(1, 2, 0).contiguous()
-
-
-def load_scene(state: dict[str, Any], device: torch.device) -> PlainScene:
-    surfels = Surfels(**{name: value.to(device) for name, value in state["surfels"].items()})
-    rest: dict[str, Any] = {
-        name: value.to(device) if isinstance(value, Tensor) else value for name, value in state.items()
-    }
-    if "surface" not in state:
-        return PlainScene(surfels, rest["labels"])
-    surface = Surface(**{name: value.cpu().numpy() for name, value in state["surface"].items()})
-    rest.update(surfels=surfels, surface=surface)
-    return Scene(**rest)

@@ -17,7 +17,13 @@ from threedswap_ns.uv.quality import distortion
 from threedswap_ns.uv.triangles import barycentric_maps, fill_triangles
 
 _NODES = 12_000
+"""About how many pixels of a view are solved for, to lay it flat."""
 _LARGEST = 2048
+"""A swatch's longest side."""
+_SOLID, FAINTEST = 0.9, 0.02
+"""A material is used where its alpha is the first times its greatest, as a layer may be faded, and over the second."""
+_MOST_STRETCH, _DENSITIES = 1.7, (0.55, 1.8)
+"""A part of a view that is laid flat within these is true to its shape."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +45,9 @@ class Swatch:
         turn = cv2.getRotationMatrix2D(((size[0] - 1) / 2, (size[1] - 1) / 2), degrees, 1)
         grown = np.ceil(np.abs(turn[:, :2]) @ size - 1e-6).astype(int)
         turn[:, 2] += (grown - size) / 2
-        opaque = image[..., 3] if image.shape[2] == 4 else np.ones_like(image[..., 0])
+        opaque = np.ones_like(image[..., 0])
+        if image.shape[2] == 4:
+            opaque *= image[..., 3] > max(FAINTEST, _SOLID * image[..., 3].max())
         colors = cv2.warpAffine(
             image[..., :3], turn, tuple(grown), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT
         )
@@ -118,7 +126,7 @@ def flatten_view(
     density, stretch = (cv2.blur(values.clip(0, 4)[owners], (9, 9)) for values in distortion(mesh, corners))
     jumps = np.abs(cv2.Laplacian(source, cv2.CV_32F)).max(-1) > 4
     covered = (counts == 1) & ~jumps
-    true_to_shape = covered & (stretch < 1.7) & (density > 0.55) & (density < 1.8)
+    true_to_shape = covered & (stretch < _MOST_STRETCH) & (density > _DENSITIES[0]) & (density < _DENSITIES[1])
     colors = cv2.remap(image, source[..., 0], source[..., 1], cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
     chosen = true_to_shape if true_to_shape.sum() > 0.3 * covered.sum() else covered
     return Swatch(colors, chosen) if chosen.any() else None

@@ -1,1 +1,1 @@
-"""The stages of a run, in order, with their state."""
+"""A run's stages, and what is left to do in it."""

@@ -1,147 +1,163 @@
 """Texture-GS from start to finish: geometry, the object, its UV map, then the texture."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from threedswap_ns.capture.photo import Photo
 from threedswap_ns.errors import UserError
 from threedswap_ns.geometry.adam import RowAdam
-from threedswap_ns.geometry.fit import GeometryFit
-from threedswap_ns.geometry.lift import Marking, label_surfels
-from threedswap_ns.geometry.photo import Photo
+from threedswap_ns.geometry.fit import GeometryFit, budget_for
+from threedswap_ns.geometry.lift import ObjectMask, label_surfels
 from threedswap_ns.geometry.poses import focus, viewing_distance
 from threedswap_ns.progress import Progress
-from threedswap_ns.raster.render import Surfels
-from threedswap_ns.texture.dress import Unwrap, dress, finish
+from threedswap_ns.raster.camera import Camera
 from threedswap_ns.texture.fit import TextureFit
 from threedswap_ns.texture.scene import PlainScene, Scene
+from threedswap_ns.texture.unwrap import Unwrap, finish, unwrap_and_bake
+from threedswap_ns.training.selection import Chooser
+from threedswap_ns.training.settings import Settings
+from threedswap_ns.uv.atlas import unwrap_atlas
 from threedswap_ns.uv.fuse import EMPTY_SELECTION
+from threedswap_ns.uv.sphere import unwrap_sphere
 
-Chooser = Callable[[Surfels, Progress], list[Marking]]
-"""Marks the object in some views, given the surfels so far."""
-
-CHOOSE_AT, DRESS_AT = 0.35, 0.6
+CHOOSE_AT, UNWRAP_AT = 0.35, 0.6
 """Fractions of the run."""
+UNWRAPS: dict[str, Unwrap] = {"atlas": unwrap_atlas, "sphere": unwrap_sphere}
 _NEAR = 0.5
-"""In viewing distances."""
-
-
-@dataclass(frozen=True)
-class Plan:
-    steps: int
-    surfels: int
-    object_surfels: int
-    """At most."""
-    unwrap: Unwrap | None
-    """Without one, the surfels stay plain to the end."""
-    texture_size: int | None = None
+"""In viewing distances. Until the object is chosen, what is this near the cameras' focus is kept as solid as one."""
 
 
 class Reconstruction:
-    """For each step until `finished`, call `prepare`, then `loss` and its `backward`, then `update`."""
+    """For each step until `finished`, call `prepare` and then `fit_to`."""
 
     def __init__(
-        self, scene: PlainScene, photos: Sequence[Photo], plan: Plan, choose: Chooser | None, step: int = 0
+        self,
+        scene: PlainScene,
+        photos: Sequence[Photo],
+        settings: Settings,
+        choose: Chooser | None,
+        fraction: float = 0.0,
     ) -> None:
-        """Without `choose`, the scene's labels stand."""
-        self.photos, self.plan, self.choose, self.step = photos, plan, choose, step
-        self._markings: list[Marking] = []
+        """Without `choose`, the scene's labels stand. `fraction` is the part of the run that is behind it.
+
+        The scene's surfels are changed in place.
+        """
+        self.photos, self.settings, self.choose, self.step = photos, settings, choose, int(fraction * settings.steps)
+        self._budget = budget_for(photos, settings.surfels_per_pixel, settings.most_surfels)
+        self._object_masks: list[ObjectMask] = []
         self._result: PlainScene | None = None
-        if choose and not isinstance(scene, Scene):
-            # Until the object is chosen, whatever is near the cameras' focus is kept as solid as an object.
+        self._snapshot: tuple[object, PlainScene] | None = None
+        if choose:
             cameras = [photo.camera for photo in photos]
             near = (scene.surfels.means - focus(cameras)).norm(dim=-1) < _NEAR * viewing_distance(cameras)
             scene = PlainScene(scene.surfels, near.float())
         self._start_fit(scene, RowAdam(), RowAdam())
 
     def _start_fit(self, scene: PlainScene, adam: RowAdam, texture_adam: RowAdam) -> None:
-        schedule = [photo.camera for photo in self.photos], self.plan.steps, self.plan.surfels, adam
+        schedule = [photo.camera for photo in self.photos], self.settings.steps, self._budget, adam
         self.fit: GeometryFit
         if isinstance(scene, Scene):
             self.fit = TextureFit(scene, *schedule, texture_adam)
         else:
             self.fit = GeometryFit(scene.surfels, scene.labels, *schedule)
 
+    @staticmethod
+    def _scene_of(fit: GeometryFit) -> PlainScene:
+        return fit.scene if isinstance(fit, TextureFit) else PlainScene(fit.surfels.detach(), fit.labels)
+
     @property
     def scene(self) -> PlainScene:
-        if self._result is not None:
-            return self._result
-        return (
-            self.fit.scene
-            if isinstance(self.fit, TextureFit)
-            else PlainScene(self.fit.surfels.detach(), self.fit.labels)
-        )
+        """Until it is finished, the next step changes its tensors."""
+        return self._result or self._scene_of(self.fit)
+
+    def snapshot(self) -> PlainScene:
+        """The scene between two steps, for any thread to keep."""
+        fit = self.fit
+        with fit.lock:
+            if self._result is not None:
+                return self._result
+            if self._snapshot is None or self._snapshot[0] != (fit, fit.updates):
+                self._snapshot = (fit, fit.updates), self._scene_of(fit).snapshot()
+            return self._snapshot[1]
 
     @property
     def finished(self) -> bool:
         return self._result is not None
 
     @property
-    def stage(self) -> str:
-        return "Texture" if isinstance(self.fit, TextureFit) else "Geometry"
+    def textured(self) -> bool:
+        return isinstance(self.fit, TextureFit)
+
+    @property
+    def fraction(self) -> float:
+        return self.step / self.settings.steps
 
     def _label(self) -> None:
-        if self._markings:
-            self.fit.labels = label_surfels(self.fit.surfels.detach(), self._markings)
+        if self._object_masks:
+            self.fit.labels = label_surfels(self.fit.surfels.detach(), self._object_masks)
         if not self.fit.labels.any():
             raise UserError(EMPTY_SELECTION)
 
     def prepare(self, progress: Progress) -> None:
         """Do what falls between two steps."""
-        if isinstance(self.fit, TextureFit):
+        settings = self.settings
+        if self.textured:
             return
-        if self.step >= int(CHOOSE_AT * self.plan.steps) and self.choose and not self._markings:
-            self._markings = self.choose(self.fit.surfels.detach(), progress)
+        if self.step >= int(CHOOSE_AT * settings.steps) and self.choose:
+            self._object_masks, self.choose = self.choose(self.fit.surfels.detach(), progress), None
             self._label()
-        if self.step >= int(DRESS_AT * self.plan.steps) and self.plan.unwrap:
+        if self.step >= int(UNWRAP_AT * settings.steps) and settings.uv != "none":
             self._label()
-            plan, adam = self.plan, self.fit.adam
-            scene, kept = dress(
-                self.scene, self.photos, self.plan.unwrap, plan.object_surfels, plan.texture_size, progress
+            unwrap, adam = UNWRAPS[settings.uv], self.fit.adam
+            scene, kept = unwrap_and_bake(
+                self.scene, self.photos, unwrap, settings.most_object_surfels, settings.texture_size, progress
             )
             adam.take(kept.nonzero()[:, 0])
             adam.prepend(len(scene.uv_maps))
-            self._markings = []
+            self._object_masks = []
             self._start_fit(scene, adam, RowAdam())
 
-    def loss(self, photo: Photo) -> tuple[Tensor, dict[str, Tensor]]:
-        return self.fit.loss(photo, self.step)
-
-    def update(self, progress: Progress) -> None:
-        self.fit.update(self.step)
+    def fit_to(self, photo: Photo, progress: Progress) -> dict[str, Tensor]:
+        """Take one step, and return the terms of its loss."""
+        progress(f"{'Texture' if self.textured else 'Geometry'}: fitting", self.fraction)
+        terms = self.fit.step(photo, self.step)
         self.step += 1
-        if self.step >= self.plan.steps:
+        if self.step >= self.settings.steps:
             scene = self.scene
             self._result = finish(scene, self.photos, progress) if isinstance(scene, Scene) else scene
+        return terms
 
     def state(self) -> dict[str, Any]:
         """All but the scene."""
-        names = {id(photo.camera): photo.name for photo in self.photos}
         return {
             "step": self.step,
-            "steps": self.plan.steps,
+            "steps": self.settings.steps,
             "tallies": self.fit.tallies(),
             "moments": self.fit.adam.moments,
             "texture_moments": self.fit.texture_adam.moments if isinstance(self.fit, TextureFit) else {},
-            "markings": {names[id(m.camera)]: (m.mask > 0.5, m.trust) for m in self._markings if id(m.camera) in names},
+            "object_chosen": self.choose is None,
+            "object_masks": [(vars(each.camera), each.mask > 0.5, each.trust) for each in self._object_masks],
         }
 
-    def resume(self, state: dict[str, Any]) -> None:
+    def resume(self, state: Mapping[str, Any]) -> None:
         """Carry on from the same fraction of the run, whatever its length now is."""
-        device, cameras = self.fit.labels.device, {photo.name: photo.camera for photo in self.photos}
-        self.step = min(self.plan.steps - 1, state["step"] * self.plan.steps // state["steps"])
+        device, steps = self.fit.labels.device, self.settings.steps
+        self.step = min(steps - 1, state["step"] * steps // state["steps"])
         adams = (
-            RowAdam({name: value.to(device) for name, value in state[key].items()})
+            RowAdam({name: value.to(device, copy=True) for name, value in state[key].items()})
             for key in ("moments", "texture_moments")
         )
         self._start_fit(self.scene, *adams)
         self.fit.resume(state["tallies"])
-        saved = state["markings"].items()
-        self._markings = [
-            Marking(cameras[name], mask.to(device, torch.float32), trust)
-            for name, (mask, trust) in saved
-            if name in cameras
-        ]
+        if not self.choose:
+            cameras = {photo.name: photo.camera for photo in self.photos}
+            for camera, mask, trust in state["object_masks"]:
+                # Format 1 has a photo's name in the camera's place.
+                camera = cameras.get(camera) if isinstance(camera, str) else Camera(**camera).to(device)
+                if camera:
+                    self._object_masks.append(
+                        ObjectMask(camera.resized(*mask.shape[::-1]), mask.to(device, torch.float32), trust)
+                    )

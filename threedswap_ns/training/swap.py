@@ -8,14 +8,20 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from threedswap_ns.capture.photo import Photo, Viewpoint, to_bytes
 from threedswap_ns.editing.editor import Editor
+from threedswap_ns.editing.exemplar.editor import SurfaceEditor
 from threedswap_ns.editing.key_views import draw_key_views
 from threedswap_ns.errors import UserError
-from threedswap_ns.geometry.photo import Photo, to_bytes
 from threedswap_ns.images import write_image
 from threedswap_ns.progress import Progress
-from threedswap_ns.texture.bake import Blend, Shot, match_shot, project, trust_in
+from threedswap_ns.texture.bake import Blend, View, match_view, project, trust_in
 from threedswap_ns.texture.scene import Scene
+from threedswap_ns.uv.texels import in_pieces
+
+_REFERENCE_FAVOUR = 1.5
+"""What the reference shows is the user's own work, so it counts as if it faced the surface this much better."""
+_LEAST_CHANGE = 2 / 255
 
 
 class Swap:
@@ -24,8 +30,8 @@ class Swap:
     def __init__(
         self,
         scene: Scene,
-        keys: Sequence[Photo],
-        editor: Editor,
+        keys: Sequence[Viewpoint],
+        editor: Editor | SurfaceEditor,
         reference: Float[Tensor, "h w 3"],
         region: Float[Tensor, "k"],
         rounds: int,
@@ -36,6 +42,7 @@ class Swap:
         self.round, self._fitted = 0, 0
         self.views: list[Photo] = []
         """Those of the latest round."""
+        self._blend: Blend | None = None
 
     @property
     def finished(self) -> bool:
@@ -45,43 +52,50 @@ class Swap:
     def fraction(self) -> float:
         return (self.round + self._fitted / len(self.keys)) / self.rounds
 
+    def _edit(self, progress: Progress) -> list[Float[Tensor, "h w 3"]]:
+        """An editor that works on the surface has the texture already, and its views need no blending."""
+        if isinstance(self.editor, SurfaceEditor):
+            self.scene = self.editor.edit(View(self.keys[0].camera, self.reference), progress)
+            return [self.scene.render(key.camera).rgb.clamp(0, 1) for key in self.keys]
+        self._blend = Blend(self.scene, sharp=True)
+        return self.editor.edit(self.reference, draw_key_views(self.scene, self.keys, self.region), progress)
+
     def edited_views(self, progress: Progress, folder: Path | None = None) -> Iterator[Photo]:
         """Round by round, spreading outward from the reference. Each round's views are saved under `folder`."""
         while not self.finished:
-            views = draw_key_views(self.scene, self.keys, self.region)
-            edit = self.editor.edit(self.reference, views, progress)
-            self._blend, self._texture = Blend(self.scene, sharp=True), edit.texture
-            for key, image in zip(self.keys, edit.images, strict=True):
+            images = self._edit(progress)
+            for key, image in zip(self.keys, images, strict=True):
                 if not image.isfinite().all():
-                    raise UserError("The editor's pictures are not finite. Try --pipeline.diffusion.precision float32.")
+                    raise UserError("The editor's pictures are not finite. Set `diffusion.precision` to float32.")
                 if folder:
                     write_image(image, folder / f"round_{self.round + 1}" / f"{key.name}.png")
-            for key, image in zip(self.keys, edit.images, strict=True):
-                yield replace(key, pixels=torch.cat([to_bytes(image), key.pixels[3:]]))
+            yield from (
+                Photo(key.name, key.camera, to_bytes(image)) for key, image in zip(self.keys, images, strict=True)
+            )
 
     @torch.no_grad()
     def fit(self, view: Photo) -> Float[Tensor, ""]:
         """Take an edited view into the texture, and return the mean error that is left in that view."""
-        texels, shot = self.scene.texels, Shot(view.camera, view.rgb)
-        # What the reference shows well is the user's own work, and outweighs what any other view makes of it.
-        self._blend.add(shot, favour=1.5 if self._fitted == 0 else 1.0)
-        self.views = [*self.views[: self._fitted], view]
-        self._fitted += 1
-        last = self._fitted == len(self.keys)
-        colors = self._blend.colors() if self._texture is None else texels.from_image(self._texture)
-        shown = self.region if last else self.region * self._blend.known
-        before = texels.from_image(self.start.texture if last else self._blend.scene.texture)
-        self.scene = replace(self.scene, texture=texels.to_image(before.lerp(colors, shown[:, None])))
+        self.views, self._fitted = [*self.views[: self._fitted], view], self._fitted + 1
+        last, error = self._fitted == len(self.keys), self.region.new_zeros(())
+        if self._blend:
+            self._take(self._blend, View(view.camera, view.rgb), last)
+            error = (self.scene.render(view.camera).rgb - view.rgb).abs().mean()
         if last:
-            self._close_round()
-        return (self.scene.render(view.camera).rgb - shot.rgb).abs().mean()
+            rows = (scene.texture.flatten(0, 1) for scene in (self.scene, self.start))
+            if not in_pieces(lambda new, old: ((new - old).abs() >= _LEAST_CHANGE).any(1), *rows).any():
+                raise UserError(
+                    "The edit changed nothing. Check that the reference or material differs from the object."
+                )
+            self.round, self._fitted = self.round + 1, 0
+        return error
 
-    def _close_round(self) -> None:
-        if self._texture is not None:
-            texture = self._texture
-        else:
-            shot = Shot(self.keys[0].camera, self.reference)
-            texture = match_shot(self.scene, shot, trust_in(project(self.scene, shot)[1]) * self.region).texture
-        if (texture - self.start.texture).abs().max() < 2 / 255:
-            raise UserError("The edit changed nothing. Check that the reference or material differs from the object.")
-        self.scene, self.round, self._fitted = replace(self.scene, texture=texture), self.round + 1, 0
+    def _take(self, blend: Blend, view: View, last: bool) -> None:
+        texels = self.scene.texels
+        blend.add(view, favour=_REFERENCE_FAVOUR if self._fitted == 1 else 1.0)
+        shown = self.region if last else self.region * blend.known
+        before = texels.from_image((self.start if last else blend.scene).texture)
+        self.scene = replace(self.scene, texture=texels.to_image(before.lerp(blend.colors(), shown[:, None])))
+        if last:
+            reference = View(self.keys[0].camera, self.reference)
+            self.scene = match_view(self.scene, reference, trust_in(project(self.scene, reference)[1]) * self.region)

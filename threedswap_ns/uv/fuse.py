@@ -26,7 +26,7 @@ _BAND = 3.0
 """Voxels on each side of the surface in which a view's depth counts."""
 _GRAZING, _EMPTY_WEIGHT = np.float32(0.15), np.float32(0.3)
 _SMALLEST_PART = 0.01
-EMPTY_SELECTION = "The selection holds no surface. Choose the object with --pipeline.object.box, .text or .masks."
+EMPTY_SELECTION = "The selection holds no surface. Choose the object with `box`, `text` or `masks`."
 
 
 @inlined
@@ -132,7 +132,7 @@ def remesh(mesh: Mesh, faces: int) -> Mesh:
     return Mesh(igl.point_mesh_squared_distance(vertices, mesh.vertices, mesh.faces)[2], even.faces)
 
 
-def soothe(mesh: Mesh, eyes: Float[ndarray, "c 3"]) -> Mesh:
+def laplacian_smooth(mesh: Mesh, eyes: Float[ndarray, "c 3"]) -> Mesh:
     """Smooth a little what the cameras at `eyes` face, and a lot what none does, where the depth was only a guess."""
     normals = unit(mesh.diffuse(mesh.normals, np.ones(len(mesh.vertices)), 4))
     facing = np.max([(unit(eye - mesh.vertices) * normals).sum(1) for eye in eyes], 0)

@@ -28,10 +28,13 @@ def make_candidates(
     with memory_advice(), torch.no_grad():
         crop, text = Crop(view, models, config), models.read(prompt)
         chain = Chain(models.denoiser, config, Prompts(torch.stack([models.read("").states, text.states])))
-        hint, generator = models.denoiser.hint(crop.nearness()), torch.Generator().manual_seed(seed)
+        conditioning, generator = (
+            models.denoiser.conditioning(crop.inverse_depth()),
+            torch.Generator().manual_seed(seed),
+        )
         shape = (1, models.vae.config.latent_channels, models.latent_size, models.latent_size)
-        noises = [torch.randn(shape, generator=generator).to(hint.device) for _ in range(count)]
-        latents = chain.denoise([Link({chain.schedule.steps: noise}, hint) for noise in noises], progress)
+        noises = [torch.randn(shape, generator=generator).to(conditioning.device) for _ in range(count)]
+        latents = chain.denoise([Link({chain.schedule.steps: noise}, conditioning) for noise in noises], progress)
         images = [crop.paste(models.decode(latent[None])) for latent in latents]
         wanted = models.clip.of_text(text.states[text.end])
         scored = [(image, float(models.clip.of_image(crop.picture(image)) @ wanted)) for image in images]

@@ -7,7 +7,7 @@ import torch
 
 from threedswap_ns.editing.diffusion.attention import Keys, Prompts
 from threedswap_ns.editing.diffusion.config import DiffusionConfig
-from threedswap_ns.editing.diffusion.denoiser import Denoiser, Hint, Prediction
+from threedswap_ns.editing.diffusion.denoiser import Conditioning, Denoiser, Prediction
 from threedswap_ns.editing.diffusion.schedule import Latent, Schedule
 from threedswap_ns.progress import Progress
 
@@ -21,7 +21,7 @@ class Link:
 
     path: Mapping[int, Latent]
     """Its latents from the chain's top level down to the level at which its own denoising starts."""
-    hint: Hint
+    conditioning: Conditioning
     references: Sequence[int] = ()
     """The earlier links that it attends to."""
 
@@ -42,11 +42,11 @@ class Chain:
         self.schedule = Schedule(denoiser.scheduler, config.diffusion_steps)
         self._empty = Prompts(prompts.states[:1])
 
-    def invert(self, latent: Latent, hint: Hint, strength: float) -> dict[int, Latent]:
+    def invert(self, latent: Latent, conditioning: Conditioning, strength: float) -> dict[int, Latent]:
         """3DSwapping, Eq. 4, without guidance: the path of a link that is denoised from `strength`."""
         schedule, path = self.schedule, {0: latent}
         for level in range(1, schedule.level(self.config.strength) + 1):
-            noise = self.denoiser(latent, schedule.times[level], hint, self._empty, self.config).fused
+            noise = self.denoiser(latent, schedule.times[level], conditioning, self._empty, self.config).fused
             path[level] = latent = schedule.noisy(schedule.clean(latent, noise, level - 1), noise, level)
         return {level: latent for level, latent in path.items() if level >= schedule.level(strength)}
 
@@ -67,7 +67,7 @@ class Chain:
                 prediction = self.denoiser(
                     latents[i : i + 1],
                     schedule.times[level],
-                    link.hint,
+                    link.conditioning,
                     self.prompts,
                     self.config,
                     [keys[source] for source in link.references],

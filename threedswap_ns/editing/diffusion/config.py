@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
-from threedswap_ns.errors import UserError
+from threedswap_ns.errors import UserError, check_range
 
 
-def flag(field: str) -> str:
-    """What a user types to set a field."""
-    return "--pipeline.diffusion." + field.replace("_", "-")
+def option(field: str) -> str:
+    """A field as a `UserError` names it."""
+    return f"`diffusion.{field}`"
 
 
 @dataclass
@@ -92,11 +92,10 @@ class DiffusionConfig:
         amounts = ("mask_dilation", "clip_steps", "tuning_steps", "tuning_rate")
         for fields, low, high in ((shares, 0, 1), (counts, 1, math.inf), (scales + amounts, 0, math.inf)):
             for field in fields:
-                value = getattr(self, field)
-                if not (math.isfinite(value) and low <= value <= high):
-                    allowed = f"{low} or more" if high == math.inf else f"from {low} to {high}"
-                    raise UserError(f"{flag(field)} is {value}: make it {allowed}.")
+                check_range(option(field), getattr(self, field), low, high)
         if self.reference_strength >= self.strength:
-            raise UserError(f"The reference must change least: set {flag('reference_strength')} below {self.strength}.")
+            raise UserError(
+                f"The reference must change least: set {option('reference_strength')} below {self.strength}."
+            )
         if round(self.strength * self.diffusion_steps) == 0:
-            raise UserError(f"The edit would take no step: raise {flag('strength')} or {flag('diffusion_steps')}.")
+            raise UserError(f"The edit would take no step: raise {option('strength')} or {option('diffusion_steps')}.")

@@ -82,7 +82,7 @@ class Crop:
         colours = self._continued(image.cpu().permute(2, 0, 1))
         return (BACKGROUND + self._grown * (colours - BACKGROUND)).permute(1, 2, 0)
 
-    def nearness(self) -> Float[Tensor, "size size"]:
+    def inverse_depth(self) -> Float[Tensor, "size size"]:
         """The ControlNet's depth picture: inverse depth, near is white. Stray depths do not set its range."""
         inverse = 1 / self.depth
         far, near = inverse[self.mask >= self.mask.max() / 2].quantile(torch.tensor([0.01, 0.99]))

@@ -12,7 +12,7 @@ from threedswap_ns.editing.diffusion.attention import Keys, Pass, Prompts, TextA
 from threedswap_ns.editing.diffusion.config import DiffusionConfig
 from threedswap_ns.editing.diffusion.schedule import Latent
 
-Hint = Float[Tensor, "1 channels h w"]
+Conditioning = Float[Tensor, "1 channels h w"]
 """A depth picture as the ControlNet embeds it."""
 
 
@@ -58,19 +58,22 @@ class Denoiser:
         self._dtype = unet.dtype
         _rewire(unet)
         _rewire(controlnet)
-        # A hint is embedded once for all steps. Its channels are equal, so their order does not matter.
-        self.embed_hint, controlnet.controlnet_cond_embedding = controlnet.controlnet_cond_embedding, nn.Identity()
+        # The conditioning is embedded once for all steps. Its channels are equal, so their order does not matter.
+        self.embed_conditioning, controlnet.controlnet_cond_embedding = (
+            controlnet.controlnet_cond_embedding,
+            nn.Identity(),
+        )
         controlnet.register_to_config(controlnet_conditioning_channel_order="rgb")
 
-    def hint(self, nearness: Float[Tensor, "size size"]) -> Hint:
+    def conditioning(self, inverse_depth: Float[Tensor, "size size"]) -> Conditioning:
         """From inverse depth in [0, 1], where near is white."""
-        return self.embed_hint(nearness.to(self.unet.device, self._dtype).expand(1, 3, -1, -1))
+        return self.embed_conditioning(inverse_depth.to(self.unet.device, self._dtype).expand(1, 3, -1, -1))
 
     def __call__(
         self,
         latent: Latent,
         time: int,
-        hint: Hint,
+        conditioning: Conditioning,
         prompts: Prompts,
         config: DiffusionConfig,
         references: Sequence[Keys] = (),
@@ -92,7 +95,9 @@ class Denoiser:
 
         plain = 2 if references and min(config.self_attention, config.controlnet_self_attention) < 1 else 0
         control = plan(config.controlnet_self_attention)
-        down, mid = run(self.controlnet, control, controlnet_cond=hint, conditioning_scale=config.controlnet_scale)
+        down, mid = run(
+            self.controlnet, control, controlnet_cond=conditioning, conditioning_scale=config.controlnet_scale
+        )
         main = replace(plan(config.self_attention), plain=plain)
         if control.plain != plain:  # A ControlNet that ignores the references serves both kinds of row.
             down, mid = [main.rows(residual) for residual in down], main.rows(mid)

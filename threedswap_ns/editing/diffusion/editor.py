@@ -1,11 +1,9 @@
 """3DSwapping's editor."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import torch
 from jaxtyping import Float
-from safetensors.torch import save_file
 from torch import Tensor
 
 from threedswap_ns.editing.diffusion.attention import Prompts
@@ -15,20 +13,22 @@ from threedswap_ns.editing.diffusion.config import DiffusionConfig
 from threedswap_ns.editing.diffusion.crop import Crop, shows_object
 from threedswap_ns.editing.diffusion.models import Models, Text, memory_advice, read_token
 from threedswap_ns.editing.diffusion.tuning import Token, tune_token, with_token
-from threedswap_ns.editing.editor import Edit, KeyView
+from threedswap_ns.editing.editor import KeyView
 from threedswap_ns.progress import Progress
-
-TOKEN_FILE = "token.safetensors"
 
 
 class DiffusionEditor:
     """Edits each view while it attends to the reference, its edited neighbour and the flipped reference."""
 
-    def __init__(self, models: Models, config: DiffusionConfig, prompt: str, folder: Path, seed: int) -> None:
-        """The token is kept in `folder`. `prompt` may be empty."""
-        self.models, self.config, self.prompt, self.folder, self.seed = models, config, prompt, folder, seed
+    def __init__(self, models: Models, config: DiffusionConfig, prompt: str, seed: int) -> None:
+        """`prompt` may be empty."""
+        self.models, self.config, self.prompt, self.seed = models, config, prompt, seed
+        self.token = None if config.token is None else read_token(config.token, models)
+        """The user's, or else the one that the first round tunes."""
 
-    def edit(self, reference: Float[Tensor, "h w 3"], views: Sequence[KeyView], progress: Progress) -> Edit:
+    def edit(
+        self, reference: Float[Tensor, "h w 3"], views: Sequence[KeyView], progress: Progress
+    ) -> list[Float[Tensor, "h w 3"]]:
         """The first view becomes the reference itself, and a view without the object stays as it is."""
         with memory_advice(), torch.no_grad():
             shown = [i for i, view in enumerate(views) if i == 0 or shows_object(view)]
@@ -39,49 +39,45 @@ class DiffusionEditor:
             images[0] = images[0].lerp(reference.to(images[0]), views[0].mask[..., None])
             for i, crop, picture in zip(shown[1:], crops[1:], pictures, strict=True):
                 images[i] = crop.paste(picture)
-            return Edit(images)
+            return images
 
     def _generate(
         self, reference: Float[Tensor, "h w 3"], crops: Sequence[Crop], neighbours: Sequence[int], progress: Progress
     ) -> list[Float[Tensor, "size size 3"]]:
         """The edited picture for each crop after the first."""
         models, config = self.models, self.config
-        target, nearness = crops[0].picture(reference), crops[0].nearness()
+        target, inverse_depth = crops[0].picture(reference), crops[0].inverse_depth()
         prompt = models.read(self.prompt)
         texts = [models.read("").states, prompt.states]
         if config.token_scale:
             texts.append(with_token(prompt, self._token(prompt, crops[0], target, progress)))
         chain = Chain(models.denoiser, config, Prompts(torch.stack(texts)))
 
-        def link(picture: Tensor, nearness: Tensor, strength: float, references: Sequence[int] = ()) -> Link:
-            hint = models.denoiser.hint(nearness)
-            return Link(chain.invert(models.encode(picture), hint, strength), hint, references)
+        def link(picture: Tensor, inverse_depth: Tensor, strength: float, references: Sequence[int] = ()) -> Link:
+            conditioning = models.denoiser.conditioning(inverse_depth)
+            return Link(chain.invert(models.encode(picture), conditioning, strength), conditioning, references)
 
         progress("Inverting", 0.0)
-        links = [link(target, nearness, config.reference_strength)]
+        links = [link(target, inverse_depth, config.reference_strength)]
         if config.mirror:
-            links.insert(0, link(target.flip(1), nearness.flip(1), config.reference_strength))
+            links.insert(0, link(target.flip(1), inverse_depth.flip(1), config.reference_strength))
         first = len(links) - 1
         for i, crop in enumerate(crops[1:], 1):
             progress("Inverting", i / len(crops))
             references = [*range(first + 1), first + neighbours[i]]
-            links.append(link(crop.picture(crop.view.rgb), crop.nearness(), config.strength, references))
+            links.append(link(crop.picture(crop.view.rgb), crop.inverse_depth(), config.strength, references))
 
         blend = SurfaceBlend(crops, models.encode(target)) if config.blend else None
         latents = chain.denoise(links, progress, blend)
         return [models.decode(latent[None]) for latent in latents[first + 1 :]]
 
     def _token(self, prompt: Text, crop: Crop, target: Float[Tensor, "size size 3"], progress: Progress) -> Token:
-        """The user's token, else the one that an earlier round left in the folder, else a new one."""
-        models, path = self.models, self.folder / TOKEN_FILE
-        if self.config.token is not None:
-            token = read_token(self.config.token, models)
-        elif path.exists():
-            return read_token(path, models)
-        else:
-            original, hint = crop.picture(crop.view.rgb), models.denoiser.hint(crop.nearness())
-            token = tune_token(models, self.config, prompt, original, target, hint, self.seed, progress)
-        self.folder.mkdir(parents=True, exist_ok=True)
-        save_file({"token": token.cpu()}, path.with_suffix(".part"))
-        path.with_suffix(".part").replace(path)
-        return token
+        if self.token is None:
+            original, conditioning = (
+                crop.picture(crop.view.rgb),
+                self.models.denoiser.conditioning(crop.inverse_depth()),
+            )
+            self.token = tune_token(
+                self.models, self.config, prompt, original, target, conditioning, self.seed, progress
+            )
+        return self.token

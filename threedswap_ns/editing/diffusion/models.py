@@ -14,10 +14,11 @@ from torch import Tensor
 from transformers import CLIPTextModel, CLIPTokenizer
 
 from threedswap_ns.editing.diffusion.clip import Clip, load_open_clip
-from threedswap_ns.editing.diffusion.config import DiffusionConfig, flag
+from threedswap_ns.editing.diffusion.config import DiffusionConfig, option
 from threedswap_ns.editing.diffusion.denoiser import Denoiser
 from threedswap_ns.editing.diffusion.schedule import Latent
 from threedswap_ns.errors import UserError
+from threedswap_ns.pretrained import load_network
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +63,7 @@ class Models:
         """The picture, on the CPU."""
         pixels = self.vae.decode((latent / self.vae.config.scaling_factor).to(self.vae.dtype)).sample[0].float().cpu()
         if not pixels.isfinite().all():
-            raise UserError(f"The diffusion model's numbers overflowed: set {flag('precision')} float32.")
+            raise UserError(f"The diffusion model's numbers overflowed: set {option('precision')} float32.")
         return (pixels.permute(1, 2, 0) / 2 + 0.5).clamp(0, 1)
 
 
@@ -75,8 +76,8 @@ def memory_advice() -> Iterator[None]:
         if not isinstance(error, torch.OutOfMemoryError | MemoryError) and "can't allocate memory" not in str(error):
             raise
         raise UserError(
-            f"The diffusion editor ran out of memory: close other programs, set {flag('precision')} float16, skip "
-            f"tuning with {flag('token_scale')} 0, or use --pipeline.editor exemplar."
+            f"The diffusion editor ran out of memory: close other programs, set {option('precision')} float16, skip "
+            f"tuning with {option('token_scale')} 0, or set `editor` to exemplar."
         ) from error
 
 
@@ -84,7 +85,7 @@ def memory_advice() -> Iterator[None]:
 def _loading(field: str, source: object, remedy: str) -> Iterator[None]:
     """The libraries raise many kinds of error, of many lines, for a model that is missing or damaged."""
     if str(source).startswith(("/", ".", "~")) and not Path(str(source)).exists():
-        raise UserError(f"{flag(field)} {source} does not exist: correct the path.")
+        raise UserError(f"{option(field)} {source} does not exist: correct the path.")
     try:
         with memory_advice():
             yield
@@ -92,14 +93,7 @@ def _loading(field: str, source: object, remedy: str) -> Iterator[None]:
         raise
     except Exception as error:
         cause = (str(error).strip() or type(error).__name__).splitlines()[0][:160].rstrip(". ")
-        raise UserError(f"Cannot load {flag(field)} {source} ({cause}): {remedy}.") from error
-
-
-def _weights(kind: Any, source: str, device: torch.device, **options: object) -> Any:
-    network, report = kind.from_pretrained(source, output_loading_info=True, **options)
-    if report["missing_keys"]:  # The libraries would only warn, and leave these random.
-        raise ValueError(f"it lacks {len(report['missing_keys'])} of a {kind.__name__}'s weights")
-    return network.to(device).eval().requires_grad_(False)
+        raise UserError(f"Cannot load {option(field)} {source} ({cause}): {remedy}.") from error
 
 
 def read_token(path: Path, models: Models) -> Float[Tensor, "length width"]:
@@ -114,7 +108,7 @@ def read_token(path: Path, models: Models) -> Float[Tensor, "length width"]:
 
 def _require(holds: object, problem: str, field: str, remedy: str) -> None:
     if not holds:
-        raise UserError(f"{problem}: set {flag(field)} {remedy}.")
+        raise UserError(f"{problem}: set {option(field)} {remedy}.")
 
 
 def _check_model(config: DiffusionConfig, unet: Any, vae: Any, text: Any, words: int, scheduler: Any) -> None:
@@ -136,11 +130,11 @@ def _check_model(config: DiffusionConfig, unet: Any, vae: Any, text: Any, words:
 def _check_controlnet(config: DiffusionConfig, controlnet: Any, unet: Any, vae: Any) -> None:
     shared = ("in_channels", "block_out_channels", "layers_per_block", "cross_attention_dim")
     pairs = {name: (controlnet[name], unet[name]) for name in shared}
-    pairs["hint scale"] = (
+    pairs["conditioning scale"] = (
         2 ** (len(controlnet.conditioning_embedding_out_channels) - 1),
         2 ** (len(vae.block_out_channels) - 1),
     )
-    pairs["hint channels"] = controlnet.conditioning_channels, 3
+    pairs["conditioning channels"] = controlnet.conditioning_channels, 3
     for name, (has, needs) in pairs.items():
         problem = f"The ControlNet's {name} is {has} where {config.model} needs {needs}"
         _require(has == needs, problem, "controlnet", "to a depth ControlNet that was trained for that model")
@@ -161,18 +155,18 @@ def load_models(config: DiffusionConfig, device: torch.device | str) -> Models:
     config, device = config.resolved(), torch.device(device)
     automatic = torch.float32 if device.type == "cpu" else torch.float16
     dtype = automatic if config.precision == "auto" else getattr(torch, config.precision)
-    remedy = "check the name and the network, give a folder that holds it, or use --pipeline.editor exemplar"
+    remedy = "check the name and the network, give a folder that holds it, or set `editor` to exemplar"
 
     with _loading("model", config.model, remedy):
         # Stable Diffusion's own scheduler is not DDIM, whose default of clipping would ruin latents.
         scheduler = DDIMScheduler.from_pretrained(config.model, subfolder="scheduler", clip_sample=False)
         tokenizer = CLIPTokenizer.from_pretrained(config.model, subfolder="tokenizer")
-        text_encoder = _weights(CLIPTextModel, config.model, device, subfolder="text_encoder", dtype=dtype)
-        vae = _weights(AutoencoderKL, config.model, device, subfolder="vae", torch_dtype=dtype)
-        unet = _weights(UNet2DConditionModel, config.model, device, subfolder="unet", torch_dtype=dtype)
+        text_encoder = load_network(CLIPTextModel, config.model, device, subfolder="text_encoder", dtype=dtype)
+        vae = load_network(AutoencoderKL, config.model, device, subfolder="vae", torch_dtype=dtype)
+        unet = load_network(UNet2DConditionModel, config.model, device, subfolder="unet", torch_dtype=dtype)
     _check_model(config, unet.config, vae.config, text_encoder.config, len(tokenizer), scheduler.config)
     with _loading("controlnet", config.controlnet, remedy):
-        controlnet = _weights(ControlNetModel, config.controlnet, device, torch_dtype=dtype)
+        controlnet = load_network(ControlNetModel, config.controlnet, device, torch_dtype=dtype)
     _check_controlnet(config, controlnet.config, unet.config, vae.config)
     with _loading("clip", config.clip, remedy):
         towers = load_open_clip(config.clip)

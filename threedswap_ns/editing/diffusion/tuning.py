@@ -9,7 +9,7 @@ from torch import Tensor
 
 from threedswap_ns.editing.diffusion.attention import Prompts
 from threedswap_ns.editing.diffusion.config import DiffusionConfig
-from threedswap_ns.editing.diffusion.denoiser import Hint
+from threedswap_ns.editing.diffusion.denoiser import Conditioning
 from threedswap_ns.editing.diffusion.models import Models, Text
 from threedswap_ns.progress import Progress
 
@@ -40,7 +40,7 @@ def tune_token(
     prompt: Text,
     original: Float[Tensor, "size size 3"],
     reference: Float[Tensor, "size size 3"],
-    hint: Hint,
+    conditioning: Conditioning,
     seed: int,
     progress: Progress,
 ) -> Token:
@@ -58,7 +58,9 @@ def tune_token(
         time = int(torch.randint(len(alphas), (), generator=generator))
         noise = torch.randn(latent.shape, generator=generator).to(latent)
         noisy = math.sqrt(alphas[time]) * latent + math.sqrt(1 - alphas[time]) * noise
-        return F.mse_loss(denoiser(noisy, time, hint, Prompts(with_token(prompt, token)[None]), config).fused, noise)
+        return F.mse_loss(
+            denoiser(noisy, time, conditioning, Prompts(with_token(prompt, token)[None]), config).fused, noise
+        )
 
     optimiser = torch.optim.AdamW([token.requires_grad_()], config.tuning_rate)
     # Unscaled, float16 gradients underflow on their way back through the UNet.

@@ -1,40 +1,53 @@
 """Project the reference, and grow its own patches over the sides that it cannot see."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 
 import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from threedswap_ns.editing.editor import Edit, KeyView
 from threedswap_ns.errors import UserError
-from threedswap_ns.geometry.masks import erode
+from threedswap_ns.geometry.masks import erode, ramp
 from threedswap_ns.progress import Progress
 from threedswap_ns.raster.camera import Camera
-from threedswap_ns.texture.bake import WELL_SEEN, Shot, match_shot, project, ramp, trust_in
+from threedswap_ns.shading.light import shading_as_drawn
+from threedswap_ns.texture.bake import WELL_SEEN, View, match_view, project, trust_in
 from threedswap_ns.texture.courses import courses_on_surface
-from threedswap_ns.texture.light import shading_as_drawn
 from threedswap_ns.texture.quilt import quilt
 from threedswap_ns.texture.scene import Scene
 from threedswap_ns.texture.swatch import Swatch, flatten_view
-from threedswap_ns.texture.texels import Texels
+from threedswap_ns.uv.texels import Texels
+
+_HIDDEN_BY_CONTRAST, _FLAT = 1.5, 0.05
+"""A smear goes unnoticed up to the first times the material's contrast, less the second."""
+_DETAIL_REACH = 4
+"""Edges of the mesh. What varies faster than over these is the material's contrast."""
+_SLIVER = 80
+"""The reference's side over the width of a sliver along the outline that may be left unpainted by a slip."""
+_GLIMPSED, _SLANTED = 0.05, 0.8
+"""On a surface seen only at a slant, a good view is the second times the median of the cosines above the first."""
+_BELIEVED, _LOCKED = (0.3, 0.8), (0.7, 1.2)
+"""The cosines, over that of a good view, between which the reference comes to be continued from, and to be kept."""
+_MATCHING_ROUNDS = 6
 
 
-def show(scene: Scene, views: Sequence[KeyView]) -> Edit:
-    """The edit that turns the views into this scene."""
-    return Edit([scene.render(view.camera).rgb.clamp(0, 1) for view in views], scene.texture)
+class SurfaceEditor(ABC):
+    """An editor that works on the texture itself, so that its views agree."""
+
+    @abstractmethod
+    def edit(self, reference: View, progress: Progress) -> Scene: ...
 
 
 def _unnoticed(texels: Texels, colors: Float[Tensor, "k 3"], weights: Float[Tensor, "k"]) -> Float[Tensor, ""]:
     """How strong a smear the material's own contrast hides. Matching a pixel at a grazing angle makes one."""
-    detail = (colors - texels.from_vertices(texels.spread(colors, weights, reach=4))).square().mean(1)
+    detail = (colors - texels.from_vertices(texels.spread(colors, weights, reach=_DETAIL_REACH))).square().mean(1)
     contrast = ((detail * weights).sum() / weights.sum().clamp(min=1e-6)).sqrt()
-    return 1.5 * (contrast - 0.05).clamp(min=0)
+    return _HIDDEN_BY_CONTRAST * (contrast - _FLAT).clamp(min=0)
 
 
 @dataclass(frozen=True, eq=False)
-class ExemplarEditor:
+class ExemplarEditor(SurfaceEditor):
     scene: Scene
     region: Float[Tensor, "k"]
     """How much the edit applies to each texel."""
@@ -56,48 +69,50 @@ class ExemplarEditor:
             raise UserError("The reference's edit is too thin to carry round the object. Paint a larger part of it.")
         return swatch
 
-    def edit(self, reference: Float[Tensor, "h w 3"], views: Sequence[KeyView], progress: Progress) -> Edit:
-        scene, texels, shot = self.scene, self.scene.texels, Shot(views[0].camera, reference)
+    def edit(self, reference: View, progress: Progress) -> Scene:
+        scene, texels, view = self.scene, self.scene.texels, reference
         progress("Projecting the reference", 0)
         old = texels.from_image(scene.texture)
-        colors, cosines = project(scene, shot)
+        colors, cosines = project(scene, view)
         # A sliver left unpainted along the outline is a slip of the brush, and is grown over.
-        inner = shot.at(erode(scene.render(shot.camera).mask, max(reference.shape) // 80)[..., None], texels.positions)
+        inner = view.at(
+            erode(scene.render(view.camera).mask, max(view.rgb.shape) // _SLIVER)[..., None], texels.positions
+        )
         cosines *= self.painted.maximum(inner[:, 0] > 0.5)
         # On a surface seen only at a slant, such as a table top, the best that there is must do.
-        seen = cosines[(cosines > 0.05) & (self.region > 0.5)]
-        good = min(WELL_SEEN, 0.8 * float(seen.median())) if len(seen) else WELL_SEEN
-        believed = ramp(cosines, 0.3 * good, 0.8 * good)
+        seen = cosines[(cosines > _GLIMPSED) & (self.region > 0.5)]
+        good = min(WELL_SEEN, _SLANTED * float(seen.median())) if len(seen) else WELL_SEEN
+        believed = ramp(cosines / good, *_BELIEVED)
         trust = trust_in(cosines, good) * self.region
 
-        def dressed(new: Float[Tensor, "k 3"]) -> Scene:
+        def repainted(new: Float[Tensor, "k 3"]) -> Scene:
             return replace(scene, texture=texels.to_image(old.lerp(new, self.region[:, None]).clamp(0, 1)))
 
         tone = texels.from_vertices(texels.spread(colors, believed * self.region))
-        projected = texels.from_image(match_shot(dressed(tone.lerp(colors, believed[:, None])), shot, trust).texture)
-        light = shading_as_drawn(scene, projected, believed * self.painted)
+        projected = texels.from_image(match_view(repainted(tone.lerp(colors, believed[:, None])), view, trust).texture)
+        light = shading_as_drawn(texels, scene.shading, scene.grooves, projected, believed * self.painted)
         unlit = projected / light
         untouched = self.region < 0.01
-        locked = ramp(cosines, 0.7 * good, 1.2 * good).where(~untouched, 0)
+        locked = ramp(cosines / good, *_LOCKED).where(~untouched, 0)
         if ((self.region > 0.5) & (believed < 0.5)).float().mean() > 1e-3:
             given = unlit, believed * self.region, locked
-            right = shot.camera.rotation[0].double().cpu().numpy()
+            right = view.camera.rotation[0].double().cpu().numpy()
             courses = courses_on_surface(*texels.on_host, unlit.cpu().numpy(), (given[1] > 0.9).cpu().numpy(), right)
-            swatch = self._swatch(unlit, shot.camera, good, level=courses is not None)
+            swatch = self._swatch(unlit, view.camera, good, level=courses is not None)
             unlit = quilt(
                 texels, swatch, right, progress, given=given, courses=courses, wanted=~untouched, seed=self.seed
             )
         progress("Matching the reference", 0)
         grazed = self.region * self.painted**4
         leeway = (trust + _unnoticed(texels, projected, trust))[:, None]
-        return show(match_shot(dressed(unlit * light), shot, trust.maximum(grazed), 6, leeway), views)
+        return match_view(repainted(unlit * light), view, trust.maximum(grazed), _MATCHING_ROUNDS, leeway)
 
 
 @dataclass(frozen=True, eq=False)
-class FinishedEditor:
+class FinishedEditor(SurfaceEditor):
     """For a material, which is laid on the whole surface at once and leaves nothing to carry round."""
 
     result: Scene
 
-    def edit(self, reference: Float[Tensor, "h w 3"], views: Sequence[KeyView], progress: Progress) -> Edit:
-        return show(self.result, views)
+    def edit(self, reference: View, progress: Progress) -> Scene:
+        return self.result

@@ -1,0 +1,69 @@
+"""One photo of the capture, ready to fit to."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from jaxtyping import Float, UInt8
+from torch import Tensor
+
+from threedswap_ns.raster.camera import Camera
+
+
+@dataclass(frozen=True, eq=False)
+class Viewpoint:
+    """Where a photo was taken from, which a run knows without the photo."""
+
+    name: str
+    camera: Camera
+
+
+@dataclass(frozen=True, eq=False)
+class Photo(Viewpoint):
+    """Free of lens distortion. The pixels stay as bytes on the host until they are asked for."""
+
+    pixels: UInt8[Tensor, "3or4 h w"]
+    """Colour on black, then alpha if the photo marks the object against empty space."""
+    usable: UInt8[Tensor, "1 h w"] | None = None
+    """Zero where pixels are to be ignored."""
+    normals: UInt8[Tensor, "3 h w"] | None = None
+    """(n + 1) / 2 in the camera's frame."""
+
+    @property
+    def has_alpha(self) -> bool:
+        return len(self.pixels) == 4
+
+    def floats(self, planes: UInt8[Tensor, "c h w"]) -> Float[Tensor, "c h w"]:
+        """Some of this photo's bytes, in [0, 1] and on its camera's device."""
+        return planes.to(self.camera.viewmat.device).float().mul_(1 / 255)
+
+    @property
+    def rgb(self) -> Float[Tensor, "h w 3"]:
+        return self.floats(self.pixels[:3]).permute(1, 2, 0)
+
+    @property
+    def alpha(self) -> Float[Tensor, "h w"]:
+        return self.floats(self.pixels[3:])[0]
+
+    def reduced(self, factor: int) -> Photo:
+        """The same photo with `factor` times fewer pixels each way."""
+        size = max(1, self.camera.height // factor), max(1, self.camera.width // factor)
+
+        def shrink(planes: Tensor | None) -> Tensor | None:
+            return (
+                None
+                if planes is None
+                else F.interpolate(planes[None], size, mode="bilinear", antialias=True)[0].contiguous()
+            )
+
+        pixels = shrink(self.pixels)
+        assert pixels is not None
+        return Photo(
+            self.name, self.camera.resized(size[1], size[0]), pixels, shrink(self.usable), shrink(self.normals)
+        )
+
+
+def to_bytes(image: Float[Tensor, "h w c"]) -> UInt8[Tensor, "c h w"]:
+    return (image.clamp(0, 1) * 255).round().to("cpu", torch.uint8).permute(2, 0, 1).contiguous()

@@ -1,0 +1,1 @@
+"""What every command shows in a terminal, and how it ends."""

@@ -1,0 +1,62 @@
+"""The object's surfels: one opaque surfel on each face of its surface, with that face's UV map."""
+
+import numpy as np
+import torch
+from jaxtyping import Bool, Float
+from scipy.spatial import KDTree
+from torch import Tensor
+
+from threedswap_ns.geometry.frames import make_surfels, principal_frames
+from threedswap_ns.raster.render import Surfels
+from threedswap_ns.uv.mesh import Mesh, Surface, unit
+
+SPREAD = 0.66
+"""A surfel's standard deviation, over the square root of its face's area. Less lets light through the surface."""
+HIDDEN = -12.0
+"""An opacity, as a logit, at which a surfel is not drawn."""
+GROWTH = 1.4
+"""How much wider than that a surfel may grow, and stay within the gutter."""
+
+
+def gutter_for(mesh: Mesh) -> float:
+    return 3 * SPREAD * GROWTH * float(np.sqrt(mesh.areas.mean()))
+
+
+def bind_surfels(surface: Surface, sh_degree: int) -> tuple[Surfels, Float[Tensor, "f 2 4"]]:
+    """The surfels and their UV maps, on the CPU."""
+    normals = unit(surface.normals[surface.faces].sum(1) + unit(surface.area_vectors))
+    across = np.eye(3) - normals[:, :, None] * normals[:, None]
+    offsets = (surface.corners - surface.centres[:, None]) @ across
+    # An equilateral triangle's corners have a variance of 0.385 times its area in every direction.
+    shape = offsets.transpose(0, 2, 1) @ offsets / 3 / 0.385
+    around = (surface.incidence.T @ (surface.incidence @ surface.areas)) / (
+        surface.incidence.T @ surface.incidence.sum(1)
+    )
+    covariances = SPREAD**2 * (0.5 * shape + 0.5 * around[:, None, None] * across)
+    frames, deviations = principal_frames(torch.from_numpy(covariances).float())
+    means = torch.from_numpy(surface.centres).float()
+    jacobians = surface.smooth_jacobians @ across
+    origins = surface.uvs.mean(1)[..., None] - jacobians @ surface.centres[..., None]
+    uv_maps = torch.from_numpy(np.concatenate([jacobians, origins], -1)).float()
+    return make_surfels(means, frames, deviations, 0.98, torch.full_like(means, 0.5), sh_degree), uv_maps
+
+
+def overlaid(surface: Surface, means: Float[Tensor, "n 3"]) -> Bool[Tensor, "n"]:
+    """Which of the unbound surfels lie on the surface, where they would keep the old paint under a new texture.
+
+    Those at the surface's rim do not count: that is where the object touches what it stands on.
+    """
+    rim = surface.incidence.T @ (surface.incidence @ (surface.neighbours < 0).any(1))
+    points, bound = means.numpy(force=True), len(surface.faces)
+    distances, faces = KDTree(points[:bound]).query(
+        points[bound:], distance_upper_bound=0.7 * gutter_for(surface), workers=-1
+    )
+    found = np.isfinite(distances) & (np.append(rim, 1)[faces] == 0)
+    return torch.from_numpy(np.pad(found, (bound, 0))).to(means.device)
+
+
+def follow_surfels(surface: Surface, means: Float[Tensor, "f 3"]) -> Surface:
+    """The surface moved along its normals to where its surfels now are."""
+    shifts = surface.incidence @ (means.numpy(force=True) - surface.centres) / surface.incidence.sum(1)[:, None]
+    vertices = surface.vertices + surface.normals * (shifts * surface.normals).sum(1, keepdims=True)
+    return Surface(vertices, surface.faces, surface.uvs, surface.charts)
