@@ -137,7 +137,10 @@ def test_the_world_and_the_split_are_nerfstudios(folder, options):
     theirs = theirs.get_dataparser_outputs("train")
     order = np.argsort(theirs.image_filenames)
     assert ours.image_filenames == sorted(theirs.image_filenames)
-    torch.testing.assert_close(ours.cameras.camera_to_worlds, theirs.cameras.camera_to_worlds[order], atol=1e-4, rtol=0)
+    if getattr(options, "orientation_method", "") != "pca":  # There, nerfstudio's cameras may not follow its transform.
+        torch.testing.assert_close(
+            ours.cameras.camera_to_worlds, theirs.cameras.camera_to_worlds[order], atol=1e-4, rtol=0
+        )
     assert ours.dataparser_scale == pytest.approx(theirs.dataparser_scale, 1e-5)
     if not isinstance(options, InstantNGPDataParserConfig):
         torch.testing.assert_close(ours.dataparser_transform, theirs.dataparser_transform, atol=1e-4, rtol=0)

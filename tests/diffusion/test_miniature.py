@@ -22,10 +22,10 @@ def test_the_cross_view_error_tells_agreement_from_disagreement(stripes):
     assert cross_view_error(stripes.views[:2], shifted) == pytest.approx(0.1, abs=0.01)
 
 
-def test_the_pattern_reaches_the_unseen_side_and_views_agree(miniature, stripes, tmp_path):
+def test_the_pattern_reaches_the_unseen_side_and_views_agree(miniature, stripes):
     models, config = miniature
     unedited, independent, full = (
-        score(models, config, stripes, METHODS[name](models, config, stripes, tmp_path))
+        score(models, config, stripes, METHODS[name](models, config, stripes, {}))
         for name in ("unedited", "independent", "full")
     )
     assert full["cross_view_error"] < independent["cross_view_error"] / 2
@@ -34,11 +34,11 @@ def test_the_pattern_reaches_the_unseen_side_and_views_agree(miniature, stripes,
     assert full["unseen_clip"] > unedited["unseen_clip"] + 0.2
 
 
-def test_attention_alone_carries_the_references_colours(miniature, stripes, tmp_path):
+def test_attention_alone_carries_the_references_colours(miniature, stripes):
     models, config = miniature
     wordless = replace(stripes, prompt="", views=stripes.views[:4], truth=stripes.truth[:4])
     alone, attending = (
-        score(models, config, wordless, method(models, config, wordless, tmp_path))["unseen_palette"]
+        score(models, config, wordless, method(models, config, wordless, {}))["unseen_palette"]
         for method in (METHODS["independent"], ours(token_scale=0, blend=0))
     )
     assert attending < 0.9 * alone

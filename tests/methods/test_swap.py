@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import sys
 from dataclasses import replace
 from functools import partial
 
@@ -13,7 +14,7 @@ from threedswap_ns.commands.demo_scene import write_demo_scene
 from threedswap_ns.commands.main import main
 from threedswap_ns.geometry.frames import make_surfels
 from threedswap_ns.geometry.masks import erode
-from threedswap_ns.images import read_image, write_image
+from threedswap_ns.images import read_image, resized, write_image
 from threedswap_ns.raster.camera import Camera
 from threedswap_ns.training import reconstruction
 from threedswap_ns.uv.sphere import unwrap_sphere
@@ -154,6 +155,23 @@ def test_retexture_lays_a_material_in_a_new_run(textured_run, tmp_path):
         )
     with pytest.raises(SystemExit, match="already holds a run"):
         main(["retexture", *map(str, options)])
+
+
+PEAK = """
+import re, sys, pathlib, threedswap_ns as ts
+from threedswap_ns.host import keep_freed_memory
+keep_freed_memory()
+ts.load(sys.argv[1], device="cpu").with_material(sys.argv[2]).save(sys.argv[3])
+print(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="It reads the peak from /proc.")
+def test_a_material_on_a_4096_texture_fits_in_3_gb(capture, textured_run, scene, tmp_path):
+    large = resized(scene.texture, 4096)
+    load_run(textured_run).save(replace(scene, texture=large, captured=large), tmp_path / "large")
+    peak = command("python", "-c", PEAK, tmp_path / "large", capture / "images/view_00.png", tmp_path / "new").stdout
+    assert 1024 * int(peak) < 3e9
 
 
 def test_a_missing_reference_is_one_line_before_training(capture, tmp_path):

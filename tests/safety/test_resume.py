@@ -46,7 +46,7 @@ def test_stopping_in_every_stage(floor, unbroken, tmp_path):
             swap(floor, tmp_path, *load)
         load = ["--load-dir", run / "nerfstudio_models"]
         steps.append((saved(run)["fitting"] or {}).get("step"))
-    assert steps[0] >= 0.45 * STEPS and steps[:3] == sorted(steps[:3]) and steps[3:] == [None, None]
+    assert steps[0] >= 0.45 * STEPS and steps[:3] == sorted(steps[:3]) and steps[3:] == [STEPS, None]
     with watching() as seen:
         swap(floor, tmp_path, *load)
     assert not any(activity.startswith(("Geometry", "Texture")) for activity in seen)

@@ -68,7 +68,10 @@ def test_it_takes_a_material_and_a_reference(sent, floor, tmp_path):
     main(["retexture", "--load-config", str(sent), "--material", str(red), "--output-dir", str(tmp_path / "a")])
     trained = train("3dswap-gs", None, tmp_path, "--load-dir", sent, "--pipeline.material", red, steps=None)
     assert torch.equal(load_run(tmp_path / "a").scene.texture, load_run(trained).scene.texture)
-    for run, channel in ((ts.load(trained), 0), (ts.load(trained).swap(floor / "reference.png"), 1)):
+    for run, channel in (
+        (ts.load(trained), 0),
+        (ts.load(trained).swap(floor / "reference.png", reference_view="view_00"), 1),
+    ):
         drawn = run.render("view_05")
         assert drawn["rgb"][drawn["object_mask"][..., 0] > 0.9].mean(0).argmax() == channel
 

@@ -94,6 +94,12 @@ def test_a_material_keeps_its_colours_and_its_courses(globe, rotation):
     assert picture.diff(dim=0, n=1).abs().mean() > 2.5 * picture.diff(dim=1).abs().mean()
 
 
+@pytest.mark.parametrize("opacity", [0.98, 0.4])
+def test_a_faded_layer_is_the_same_material(globe, opacity):
+    faded = torch.nn.functional.pad(stripes(), (0, 1), value=opacity)
+    assert torch.equal(*(grow_material(globe, photo, MaterialParameters()) for photo in (faded, stripes())))
+
+
 def test_a_larger_scale_makes_a_larger_pattern(globe):
     fine, coarse = (band(globe, grow_material(globe, stripes(), MaterialParameters(scale=scale))) for scale in (1, 2))
     assert fine.diff(dim=0).abs().mean() == pytest.approx(2 * coarse.diff(dim=0).abs().mean(), rel=0.25)

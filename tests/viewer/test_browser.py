@@ -235,10 +235,12 @@ def test_a_swap_spreads_while_the_view_moves_and_can_be_cancelled(session, monke
     try:
         session.upload("reference", reference)
         session.says("Swap: fitting")
-        front = session.shows(lambda image: tinged(color_at(image, 0.5, 0.55), GREEN))
+        session.shows(lambda image: tinged(color_at(image, 0.5, 0.55), GREEN))
         expect(session.button("Upload reference")).to_be_disabled()
+        start = session.camera().position
         session.drag(0.1)
-        session.shows(lambda image: psnr(image, front) < 20)
+        until(lambda: (session.camera().position - start).norm() > 0.3)
+        session.draws(session.studio.shown())
         session.press("Cancel")
         until(session.studio.worker.tasks[0].cancelled.is_set)
     finally:
