@@ -13,7 +13,7 @@ import tyro
 from rich.console import Console
 from rich.table import Table
 
-from benchmarks import commands, gpu, rendering, runs, swaps, training_step
+from benchmarks import commands, gpu, release, rendering, runs, swaps, training_step
 from benchmarks.diffusion_cost import edit_cost
 from benchmarks.timing import Results
 from benchmarks.viewer import time_viewer
@@ -21,7 +21,19 @@ from threedswap_ns.host import keep_freed_memory
 from threedswap_ns.training.settings import Settings
 
 Part = Literal[
-    "render", "scaling", "step", "start-up", "diffusion", "dtu65", "bear", "garden", "stone_horse", "ablations", "cuda"
+    "render",
+    "scaling",
+    "step",
+    "start-up",
+    "diffusion",
+    "dtu65",
+    "bear",
+    "garden",
+    "stone_horse",
+    "ablations",
+    "release",
+    "threads",
+    "cuda",
 ]
 _EDITS = {
     "bear": ("moss", (15, 125, 440, 360)),
@@ -31,6 +43,10 @@ _EDITS = {
 """Each scene's reference, and a box round the object in its photo."""
 
 
+def _box(name: str) -> tuple[object, ...]:
+    return ("--pipeline.object.box", "frame_00001", *_EDITS[name][1]) if name in _EDITS else ()
+
+
 @dataclass
 class Benchmarks:
     data: Path
@@ -38,6 +54,8 @@ class Benchmarks:
     json: Path
     opensplat: Path | None = None
     """OpenSplat's CPU build."""
+    release: Path | None = None
+    """A checkout of an earlier release, to train beside."""
     only: tuple[Part, ...] = get_args(Part)
     """All of them take about an hour and a half on two cores."""
     work: Path | None = None
@@ -49,8 +67,8 @@ class Benchmarks:
 
     def _swapped(self, work: Path, name: str) -> Results:
         capture, references = self.data / "scenes" / name, self.data / "references"
-        material, box = _EDITS[name]
-        config, results = runs.trained(work, name, "texture-gs", capture, "--pipeline.object.box", "frame_00001", *box)
+        material = _EDITS[name][0]
+        config, results = runs.trained(work, name, "texture-gs", capture, *_box(name))
         reference = references / f"{name}_{material}.png"
         swap = "--load-dir", config.parent, "--pipeline.reference", reference, "--pipeline.editor", "exemplar"
         swapped, timed = runs.trained(work, f"{name}_swap", "3dswap-gs", capture, *swap)
@@ -59,6 +77,17 @@ class Benchmarks:
         bricks = self.data / "materials/bricks.jpg"
         results |= commands.from_a_run(name, config, capture, bricks)
         return results | {f"{name}_{key}": value for key, value in time_viewer(config, bricks).items()}
+
+    def _beside_release(self, work: Path) -> Results:
+        if self.release is None:
+            return {"train_vs_release": "unavailable: no --release"}
+        results: Results = {}
+        for name in ("bear", "garden", "dtu65"):
+            edits = {"material": self.data / "materials/bricks.jpg"}
+            if name in _EDITS:
+                edits["reference"] = self.data / f"references/{name}_{_EDITS[name][0]}.png"
+            results |= release.beside_release(self.release, work, self.data / "scenes" / name, _box(name), edits)
+        return results | {"train_vs_release": results["bear_train_vs_release"]}
 
     def _ablations(self, work: Path) -> Results:
         results: Results = {}
@@ -81,6 +110,8 @@ class Benchmarks:
             "dtu65": lambda: self._dtu(work),
             **{name: partial(self._swapped, work, name) for name in _EDITS},
             "ablations": lambda: self._ablations(work),
+            "release": lambda: self._beside_release(work),
+            "threads": lambda: runs.on_one_thread(work, self.data / "scenes/bear", *_box("bear")),
             "cuda": gpu.cuda_results if torch.cuda.is_available() else dict,
         }
         results: Results = {}

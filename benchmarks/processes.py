@@ -1,10 +1,12 @@
 """Time a command, and watch its memory."""
 
 import contextlib
+import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -36,11 +38,18 @@ def _peak_bytes(pid: int) -> int:
     return peak
 
 
-def run_command(program: str | Path, *args: object) -> Finished:
-    """Run a program of this environment, or one at a path, from start to exit."""
+def run_command(program: str | Path, *args: object, env: Mapping[str, str] | None = None) -> Finished:
+    """Run a program of this environment, or one at a path, from start to exit. `env` is added to ours."""
     command, start = [str(Path(sys.executable).parent / program), *map(str, args)], time.perf_counter()
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(1) as watcher:
-        process = subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+        process = subprocess.Popen(
+            command,
+            cwd=folder,
+            env={**os.environ, **(env or {})},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
         peak = watcher.submit(_peak_bytes, process.pid)
         assert process.stdout is not None
         lines = [(time.perf_counter() - start, line.rstrip()) for line in process.stdout]

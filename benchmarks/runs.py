@@ -2,10 +2,12 @@
 
 import itertools
 import json
+import math
 import re
 import statistics
 import time
 from collections import Counter
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -22,21 +24,44 @@ from threedswap_ns.uv.quality import report
 from threedswap_ns.uv.sphere import unwrap_sphere
 
 
-def trained(work: Path, name: str, method: str, capture: Path, *args: object) -> tuple[Path, Results]:
+def trained(
+    work: Path, name: str, method: str, capture: Path, *args: object, env: Mapping[str, str] | None = None
+) -> tuple[Path, Results]:
     """A run's config.yml, with the time of each stage and the peak memory. A run already in `work` is used again."""
     folder = work / name / method / "0"
     record = folder / "benchmark.json"
     if not record.exists():
         place = "--output-dir", work, "--experiment-name", name, "--timestamp", "0"
-        finished = run_command("ns-train", method, "--data", capture, *place, *args)
+        finished = run_command("ns-train", method, "--data", capture, *place, *args, env=env)
         starts = [
             (moment, found[1]) for moment, line in finished.lines if (found := re.match(r"\[ ?\d+:\d\d\] (\w+)", line))
         ]
         stages: Counter[str] = Counter()
         for (began, stage), (ended, _) in itertools.pairwise([(0.0, "start"), *starts, (finished.seconds, "")]):
             stages[f"{name}_stage_{stage.lower()}_s"] += ended - began  # type: ignore[assignment]
-        record.write_text(json.dumps(finished.as_results(f"{name}_train") | stages))
+        pictured = {f"{name}_object_png_s": moment for moment, line in reversed(finished.lines) if "object.png" in line}
+        record.write_text(json.dumps(finished.as_results(f"{name}_train") | stages | pictured))
     return folder / "config.yml", json.loads(record.read_text())
+
+
+def held_out_psnr(name: str, config: Path) -> Results:
+    """Over the whole photos, and where the run's object is."""
+    run, scores = load_run(config), []
+    for photo in run.reopened().capture.held_out:
+        picture = run.state.scene.render(photo.camera)
+        errors = (picture.rgb.clamp(0, 1) - photo.rgb).square()
+        scores.append([-10 * math.log10(part.mean()) for part in (errors, errors[picture.mask > 0.5])])
+    whole, on_object = map(statistics.mean, zip(*scores, strict=True))
+    return {f"{name}_photos_psnr": whole, f"{name}_object_psnr": on_object}
+
+
+def on_one_thread(work: Path, capture: Path, *args: object) -> Results:
+    """Each stage's time on one thread and on two, and the serial share that Amdahl's law gives for them."""
+    results: Results = {}
+    for threads in "12":
+        env = {"OMP_NUM_THREADS": threads, "NUMBA_NUM_THREADS": threads}
+        results |= trained(work, f"threads_{threads}", "texture-gs", capture, *args, env=env)[1]
+    return results | {"serial_share": 2 * float(results["threads_2_train_s"]) / float(results["threads_1_train_s"]) - 1}
 
 
 def quality(name: str, config: Path) -> Results:

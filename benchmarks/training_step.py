@@ -9,7 +9,6 @@ import torch
 from benchmarks.processes import run_command
 from benchmarks.timing import Results, median_seconds
 from threedswap_ns.capture.capture import Capture
-from threedswap_ns.geometry.adam import RowAdam
 from threedswap_ns.geometry.fit import GROW_UNTIL, GeometryFit
 from threedswap_ns.geometry.seeds import surfels_at
 from threedswap_ns.training.images import TrainingImages
@@ -23,7 +22,7 @@ def beside_opensplat(capture: Path, binary: Path | None) -> Results:
     photos, cloud, images = data.photos, data.sparse_points(), TrainingImages(data, 0)
     assert cloud is not None
     surfels = surfels_at(*cloud, 1e-4, 3)
-    fit = GeometryFit(surfels, torch.zeros(len(surfels)), [p.camera for p in photos], 10**6, len(surfels), RowAdam())
+    fit = GeometryFit(surfels, torch.zeros(len(surfels)), [p.camera for p in photos], 10**6, len(surfels))
     steps = itertools.count(int(GROW_UNTIL * fit.steps) + 1)
 
     def step() -> None:

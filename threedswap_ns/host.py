@@ -12,7 +12,7 @@ import torch
 from threedswap_ns.errors import UserError
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_LARGEST_KEPT_BLOCK, _MOST_KEPT = 2**26, 2**28
+_LARGEST_KEPT_BLOCK, _MOST_KEPT = 2**25, 2**29
 """In bytes. Larger blocks, which are whole textures, go back to the system, or their gaps would add up."""
 
 

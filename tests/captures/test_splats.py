@@ -110,5 +110,5 @@ def test_a_run_that_starts_from_a_splat_takes_fewer_steps(data, jug, tmp_path):
         run = train(
             "texture-gs", data.folder, tmp_path, "--pipeline.load-splat", write_ply(jug, tmp_path / "a.ply"), steps=60
         )
-    assert sum(activity.endswith("fitting") for activity in seen) == 42
+    assert sum(activity.endswith("fitting") for activity in seen) == 35
     assert quality(run) > 22

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from threedswap_ns.capture.photo import Photo
 from threedswap_ns.geometry.losses import image_loss
 from threedswap_ns.geometry.photometric import photometric
-from threedswap_ns.geometry.regularisers import Weights, opacity_loss, surface_losses
+from threedswap_ns.geometry.regularisers import Weights, surface_losses
 from threedswap_ns.raster import layout as at
 from threedswap_ns.raster.camera import Camera
 from threedswap_ns.raster.render import RenderOutputs
@@ -59,7 +59,7 @@ def test_surface_losses(supplied):
 
     p = planes.double().requires_grad_()
     alpha, normals, mask = p[at.ALPHA], p[at.NORMAL : at.NORMAL + 3], p[at.MASK]
-    emphasis = 0.1 + 0.9 * mask.detach()
+    emphasis = 0.02 + 0.98 * mask.detach()
     down, across = torch.gradient(alpha / p[at.MOMENT])
     y, x = torch.meshgrid(torch.arange(height) + 0.5 - 12, torch.arange(width) + 0.5 - 15, indexing="ij")
     of_depth = torch.stack([-40 * across, -33 * down, x * across + y * down - alpha / p[at.MOMENT]])
@@ -88,15 +88,9 @@ CROSS = [(0, 0), (0, 2), (0, -2), (2, 0), (-2, 0)]
 
 
 def test_ignored_pixels_give_no_colour_gradient():
-    planes, usable = random_planes(20, 20).requires_grad_(), torch.full((1, 20, 20), 255, dtype=torch.uint8)
+    planes, usable = random_planes(20, 20), torch.full((1, 20, 20), 255, dtype=torch.uint8)
     usable[:, :8] = 0
     pixels = torch.randint(256, (4, 20, 20), dtype=torch.uint8)
     photo = Photo("", Camera(torch.eye(4), 20.0, 20.0, 10.0, 10.0, 20, 20), pixels, usable)
-    image_loss(RenderOutputs(planes), photo, Weights())[0].backward()
-    assert not planes.grad[:, :8].any() and planes.grad[:3, 8:].all()
-
-
-def test_the_opacity_loss_pushes_toward_the_nearer_end():
-    logits = torch.tensor([-2.0, 2.0, 9.0], requires_grad=True)
-    opacity_loss(logits).backward()
-    assert logits.grad.sign().tolist() == [1, -1, 0]
+    _, grad = image_loss(RenderOutputs(planes), photo, Weights())
+    assert not grad[:, :8].any() and grad[:3, 8:].all()

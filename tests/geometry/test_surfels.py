@@ -4,7 +4,6 @@ import torch
 from tests.raster.scenes import random_scene
 from tests.shapes import ball, bowl, cameras, scene_of, waves
 from threedswap_ns.capture.photo import Photo, to_bytes
-from threedswap_ns.geometry.adam import RowAdam
 from threedswap_ns.geometry.densify import refine, split
 from threedswap_ns.geometry.frames import to_frames
 from threedswap_ns.geometry.poses import angles_between, far_apart, focus, outward
@@ -30,26 +29,6 @@ def test_refining_splits_the_neediest_up_to_the_budget():
     surfels = random_scene(0)[0].detach()
     _, rows = refine(surfels, torch.arange(120.0), torch.arange(120) >= 20, budget=110)
     assert rows.bincount().tolist() == [0] * 20 + [1] * 90 + [2] * 10
-
-
-def test_row_adam_is_adam_on_the_rows_that_are_shown():
-    ours = torch.randn(6, 4, requires_grad=True)
-    start, theirs = ours.detach().clone(), ours.detach().clone().requires_grad_()
-    adam, stock = RowAdam(), torch.optim.Adam([theirs], 0.1, betas=(0.9, 0.995), eps=1e-13)
-    for _ in range(5):
-        ours.grad = theirs.grad = torch.randn(6, 4)
-        adam.step("values", ours, torch.tensor([1.0, 1, 1, 1, 0, 0]), 0.1)
-        stock.step()
-    torch.testing.assert_close(ours[:4], theirs[:4], atol=1e-4, rtol=0)
-    assert torch.equal(ours[4:], start[4:])
-
-
-def test_a_row_s_first_step_is_as_long_however_late_it_comes():
-    values, adam = torch.zeros(2, 3, requires_grad=True), RowAdam()
-    for step in range(300):
-        values.grad = torch.ones(2, 3)
-        adam.step("values", values, torch.tensor([1.0, step == 299]), 0.1)
-    torch.testing.assert_close(values[1], torch.full((3,), -0.1))
 
 
 def test_views_are_ordered_by_pose_and_not_by_index():

@@ -11,23 +11,27 @@ from tests.raster.scenes import assert_matches_oracle, random_scene
 def training_step():
     """Every kernel of a run, once."""
     from threedswap_ns.capture.photo import Photo
-    from threedswap_ns.geometry.adam import RowAdam
+    from threedswap_ns.geometry.descent import descend
+    from threedswap_ns.geometry.fit import RATES, fresh_state
     from threedswap_ns.geometry.losses import image_loss
     from threedswap_ns.geometry.regularisers import Weights
     from threedswap_ns.raster.kernel import launch
     from threedswap_ns.raster.mipmap import Mipmap
-    from threedswap_ns.raster.render import TextureBinding, pack_camera, render
+    from threedswap_ns.raster.render import TextureBinding, pack_camera, rasterize, render
+    from threedswap_ns.texture.fit import _rms_step
     from threedswap_ns.uv.fuse import _integrate
 
     surfels, camera, uv_maps, texture, _ = random_scene(0, count=20, width=9, height=7, texture_size=32)
     photo = Photo("", camera, torch.randint(256, (4, 7, 9), dtype=torch.uint8))
-    picture = render(surfels, camera, TextureBinding(uv_maps, Mipmap.of(texture)))
-    loss, _ = image_loss(picture, photo, Weights(0.1, 0.1, 0.1, 0.1))
-    loss.backward()
-    gradient, volume = surfels.means.grad.clone(), torch.zeros(4, 4, 4, 4)
-    RowAdam().step("means", surfels.means, torch.ones(20), 0.1)
-    launch(_integrate, 16, volume, picture.planes, pack_camera(camera), -torch.ones(3) / 2, 0.3, 0.5)
-    return [loss.detach(), gradient, texture.grad, surfels.means.detach(), volume]
+    render(surfels, camera, TextureBinding(uv_maps, Mipmap.of(texture))).rgb.sum().backward()
+    colors, mipmap, volume = texture.detach().view(-1, 3), Mipmap.of(texture.detach()), torch.zeros(4, 4, 4, 4)
+    drawn = rasterize(surfels, camera, TextureBinding(uv_maps, mipmap))
+    terms, grad = image_loss(drawn.outputs, photo, Weights(0.1, 0.1, 0.1, 0.1))
+    copies, state = drawn.texel_gradients(), fresh_state(20, colors)
+    descend(drawn, drawn.backward(grad, copies), state, RATES, 20)
+    launch(_rms_step, len(colors), colors, mipmap.take_gradient(copies), torch.zeros(len(colors), 2), 0.01, 1e-6)
+    launch(_integrate, 16, volume, drawn.outputs.planes, pack_camera(camera), -torch.ones(3) / 2, 0.3, 0.5)
+    return [sum(terms.values()), surfels.means.grad, texture.grad, state[:, :3], drawn.surfels.means, colors, volume]
 
 
 def simulate(path):

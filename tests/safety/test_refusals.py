@@ -123,7 +123,7 @@ def test_a_run_is_never_overwritten(floor, unbroken):
 
 def test_a_scene_that_is_not_finite_ends_the_run_and_is_not_saved(floor, tmp_path, monkeypatch):
     def diverge():
-        monkeypatch.setitem(fit.RATES, "features_dc", torch.nan)
+        monkeypatch.setattr(fit, "RATES", fit.RATES._replace(features_dc=torch.nan))
 
     with watching("Geometry", 0.05, diverge), pytest.raises(SystemExit, match="is not finite"):
         swap(floor, tmp_path, "--steps-per-save", 1)

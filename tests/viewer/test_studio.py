@@ -1,17 +1,26 @@
 """The panel's history and its part in training, without a browser."""
 
 import sys
+from unittest.mock import Mock
 
 import pytest
 import torch
 from nerfstudio.configs.base_config import ViewerConfig
 
+from tests.viewer.browser import until
 from threedswap_ns.capture.capture import Capture
+from threedswap_ns.errors import UserError
 from threedswap_ns.geometry.lift import ObjectMask
 from threedswap_ns.plugin.config import RunConfig
 from threedswap_ns.progress import silent
+from threedswap_ns.run.saved import SavedRun
+from threedswap_ns.texture.parameters import MaterialParameters
 from threedswap_ns.training.job import Job, Order
+from threedswap_ns.training.options import ObjectOptions, SwapOptions
 from threedswap_ns.viewer.history import History
+from threedswap_ns.viewer.material_tab import Material
+from threedswap_ns.viewer.studio import Studio
+from threedswap_ns.viewer.subject import Subject
 
 
 def shades(scene, count):
@@ -65,6 +74,40 @@ def test_training_takes_up_an_object_chosen_while_it_runs(capture, scene):
         steps += 1
     assert steps == 200
     assert job.scene().bound.means[:, 2].quantile(0.95) < scene.bound.means[:, 2].quantile(0.75)
+
+
+def test_a_material_goes_on_a_rough_object_early_and_then_on_the_real_one(capture, tmp_path):
+    job, listener = (
+        Job(Capture.read(capture, torch.device("cpu")), None, Order(settings={"steps": 300}), tmp_path),
+        Mock(),
+    )
+    subject = Subject(SavedRun(job.state(), job.capture), job, SwapOptions(), ObjectOptions())
+    studio, green = Studio(subject, listener, training=True), torch.tensor([0.1, 0.8, 0.1]).repeat(64, 64, 1)
+
+    def shows_green():
+        until(lambda: not studio.worker.tasks)
+        listener.failed.assert_not_called()
+        photo = job.capture.photos[0]
+        rgb = studio.shown().render(photo.camera).rgb[photo.alpha > 0.5]
+        return (rgb[:, 1] > 2 * rgb[:, 0]).float().mean() > 0.85
+
+    studio.worker.start()
+    assert not studio.takes_material
+    while not (tmp_path / "object.png").exists():
+        job.step(silent)
+    assert studio.takes_material and not job.textured and not shows_green()
+    Material(studio, green).lay(MaterialParameters())
+    assert shows_green() and not studio.has_texture
+    with pytest.raises(UserError, match="no texture yet"):
+        studio.textured()
+    while not job.textured:
+        job.step(silent)
+    studio.leave_draft()
+    assert shows_green() and studio.textured().uv_maps is job.scene().uv_maps
+    job.run()
+    studio.end_training()
+    assert shows_green() and studio.textured().surface is job.scene().surface
+    studio.worker.stop()
 
 
 def test_what_the_viewer_is_given_is_not_changed_by_later_steps(capture):

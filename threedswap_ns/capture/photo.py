@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
+import cv2
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float, UInt8
@@ -46,6 +48,30 @@ class Photo(Viewpoint):
     @property
     def alpha(self) -> Float[Tensor, "h w"]:
         return self.floats(self.pixels[3:])[0]
+
+    @cached_property
+    def halved(self) -> Photo:
+        return self.reduced(2)
+
+    @cached_property
+    def _extent(self) -> tuple[int, int, int, int]:
+        left, top, width, height = cv2.boundingRect(self.pixels[3].numpy())
+        return left, top, left + width, top + height
+
+    def round_object(self, points: Float[Tensor, "n 3"], margin: int) -> Photo:
+        """Without the empty space that lies `margin` pixels beyond both its alpha and the points."""
+        if not self.has_alpha:
+            return self
+        drawn, shown = self.camera.box_round(points, margin), self._extent
+        left, top = (max(0, min(drawn[k], shown[k] - margin)) for k in (0, 1))
+        right, bottom = (max(drawn[k], shown[k] + margin) for k in (2, 3))
+        pixels, usable, normals = (
+            None if planes is None else planes[:, top:bottom, left:right].contiguous()
+            for planes in (self.pixels, self.usable, self.normals)
+        )
+        assert pixels is not None
+        camera = self.camera.cropped(left, top, left + pixels.shape[2], top + pixels.shape[1])
+        return Photo(self.name, camera, pixels, usable, normals)
 
     def reduced(self, factor: int) -> Photo:
         """The same photo with `factor` times fewer pixels each way."""

@@ -37,6 +37,14 @@ _EMPTY = 0.01
 """A render has alpha if this share of its pixels are less opaque than this."""
 _WHOLE = 0.85
 """A reference that changes this much of the object that it shows is taken to mean all of the object."""
+_BLUR = 1.5
+"""In pixels. Differences finer than this may come from saving the file."""
+_STRONG_EDGES, _UNEDITED = 0.8, 0.25
+"""Quantiles: of the edges whose ringing is measured, and of the differences that are taken to be no edit."""
+_RIM = 0.6
+"""At an edit's rim, a pixel counts if its own difference is this much of the blurred one."""
+_FAINT, _OUTLINE = 0.05, 0.4
+"""An object on a plain ground begins at the second times its typical contrast, of those over the first."""
 
 
 def _edges(image: Float[Tensor, "h w 3"], alpha: Float[Tensor, "h w"] | None) -> Float[Tensor, "n"]:
@@ -53,7 +61,7 @@ def find_view(reference: Float[Tensor, "h w 3"], photos: Mapping[str, UInt8[Tens
     # Where the whole object is repainted on nothing, only its outline is left to go by.
     contrast = (reference - reference[0, 0]).abs().mean(-1)
     # Well above the ringing that resizing and JPEG leave round an outline.
-    outline = _edges(reference, (contrast > 0.4 * contrast[contrast > 0.05].median()).float())
+    outline = _edges(reference, (contrast > _OUTLINE * contrast[contrast > _FAINT].median()).float())
     scores = {}
     for name, photo in photos.items():
         rgb, alpha = photo[..., :3] / 255, photo[..., 3] / 255 if photo.shape[2] == 4 else None
@@ -76,15 +84,15 @@ def find_view(reference: Float[Tensor, "h w 3"], photos: Mapping[str, UInt8[Tens
 def changed_pixels(before: Float[Tensor, "h w 3"], after: Float[Tensor, "h w 3"]) -> Float[Tensor, "h w"]:
     """One where `after` was edited. The noise of saving it again, or of resizing it, is not an edit."""
     signed = (after - before).contiguous().cpu().numpy() * _NOTICED
-    sharp, soft = np.abs(signed).max(-1), np.abs(cv2.GaussianBlur(signed, (0, 0), 1.5)).max(-1)
+    sharp, soft = np.abs(signed).max(-1), np.abs(cv2.GaussianBlur(signed, (0, 0), _BLUR)).max(-1)
     # That noise is greatest at the picture's own edges.
     edges = cv2.morphologyEx(before.contiguous().cpu().numpy(), cv2.MORPH_GRADIENT, np.ones((9, 9), np.uint8)).max(-1)
-    ringing = np.quantile((soft / (edges + 0.01))[edges >= np.quantile(edges, 0.8)], 0.25)
-    noise = min(_MOST_FLOOR, _LEAST_FLOOR + _NOISE_FACTOR * float(np.quantile(soft, 0.25)))
+    ringing = np.quantile((soft / (edges + 0.01))[edges >= np.quantile(edges, _STRONG_EDGES)], _UNEDITED)
+    noise = min(_MOST_FLOOR, _LEAST_FLOOR + _NOISE_FACTOR * float(np.quantile(soft, _UNEDITED)))
     floor = noise + min(_MOST_RINGING, _NOISE_FACTOR * float(ringing)) * edges
     # Blurring spreads an edit past its edge, so that edge is found in the sharp difference.
     core = cv2.morphologyEx((soft > floor).astype(np.uint8), cv2.MORPH_CLOSE, np.ones((5, 5), np.uint8))
-    changed = (cv2.erode(core, np.ones((7, 7), np.uint8)) > 0) | ((core > 0) & (sharp > np.maximum(floor, 0.6 * soft)))
+    changed = (cv2.erode(core, np.ones((7, 7), np.uint8)) > 0) | ((core > 0) & (sharp > np.maximum(floor, _RIM * soft)))
     changed = cv2.morphologyEx(changed.astype(np.uint8), cv2.MORPH_CLOSE, np.ones((3, 3), np.uint8)) > 0
     parts = cv2.connectedComponents(changed.astype(np.uint8))[1]
     changed &= np.isin(parts, parts[soft > 2 * floor])

@@ -32,6 +32,8 @@ _RING_SHARE, _TURN = 0.35, 1.25
 _CIRCLE = torch.tensor([[math.cos(turn * math.pi / 3), math.sin(turn * math.pi / 3)] for turn in range(6)])
 _LINEAR = math.sqrt(3) * float(DC)
 """The size of the harmonics of degree 1."""
+_RINGS = 0.5, 1.2, 2.0
+"""In deviations: where round a surfel the texture is sampled for detail."""
 
 
 def _ring(
@@ -44,7 +46,7 @@ def _ring(
 def _divisions(scene: Scene, bound: Surfels, most: int) -> Int[Tensor, "f"]:
     """Into how many parts each face's sides are cut."""
     axes = to_frames(bound.quats)[..., :2] * bound.scales.exp()[:, None]
-    around = torch.cat([_ring(scene, scene.uv_maps, bound.means, axes * reach) for reach in (0.5, 1.2, 2.0)])
+    around = torch.cat([_ring(scene, scene.uv_maps, bound.means, axes * reach) for reach in _RINGS])
     wanted = around.var(0).mean(1).sqrt() / _TOLERANCE
     finest = (torch.from_numpy(scene.surface.areas).to(wanted).sqrt() / (_SMALLEST * scene.texels.width)).round()
     wanted = torch.minimum(wanted.nan_to_num(), finest)

@@ -3,47 +3,82 @@
 import threading
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from threedswap_ns.capture.photo import Photo
-from threedswap_ns.geometry.adam import RowAdam
-from threedswap_ns.geometry.densify import refine
+from threedswap_ns.geometry import descent
+from threedswap_ns.geometry.densify import refine, spatial_order
+from threedswap_ns.geometry.descent import Rates, descend
 from threedswap_ns.geometry.losses import image_loss
 from threedswap_ns.geometry.poses import focus, viewing_distance
-from threedswap_ns.geometry.regularisers import Weights, opacity_loss
+from threedswap_ns.geometry.regularisers import Weights
 from threedswap_ns.raster.camera import Camera
-from threedswap_ns.raster.render import Surfels, TextureBinding, render
+from threedswap_ns.raster.render import Rasterization, Surfels, TextureBinding, rasterize
 
-RATES = {"quats": 8e-3, "scales": 1.5e-2, "opacities": 5e-2, "features_dc": 1.2e-2, "features_rest": 5e-4}
-MEANS_RATE = 3e-4, 1e-5
-"""At the start and at the end, in viewing distances."""
+RATES = Rates(
+    means=6e-4,
+    quats=1.2e-2,
+    scales=3e-2,
+    opacities=7e-2,
+    features_dc=2.4e-2,
+    features_rest=1e-3,
+    object_features_rest=5e-3,
+)
+"""Many photos see the object, and what its harmonics do not explain would dent it, so they learn faster."""
+OBJECT_SHARE = 0.5
+"""Many photos see the object, so it gets many steps, and shorter ones leave it smoother."""
+MEANS_DECAY = 1 / 30
+"""The means' rate at the end, over that at the start."""
 SURFACE = Weights(normal=0.08, smoothness=0.04, distortion=1.5)
 OPACITY_WEIGHT = 1e-3
-OBJECT_SHEEN = 10.0
-"""How much faster the object's harmonics learn. Many photos see it, and what they do not explain would dent it."""
-COARSE_UNTIL, SURFACE_FROM, GROW_UNTIL, REFINE_UNTIL = 0.25, 0.04, 0.5, 0.8
+COARSE_UNTIL, SURFACE_FROM, GROW_UNTIL, REFINE_UNTIL, SETTLE_FROM, ALL_HARMONICS_FROM = (
+    0.42,
+    0.04,
+    0.5,
+    0.84,
+    0.76,
+    0.25,
+)
 """Fractions of the run."""
-FADE = 0.02
-_REFINEMENTS = 60
-
-
-def decayed(rates: tuple[float, float], fraction: float) -> float:
-    return rates[0] * (rates[1] / rates[0]) ** fraction
+LAST_RATE = 0.05
+"""The share of the rates that is left at the end, so that no one photo has the last word."""
+LEAST_OPACITY = 0.02, 0.05
+"""Under this a surfel is dropped: while their number grows, and after."""
+OBJECT_THRIFT, NEED_POWER = 0.5, 0.75
+"""A surfel's need to be split is its summed `absgrad` over its sightings to this power. The object's counts for less,
+because the texture will hold its detail."""
+RAREST = 0.1
+"""A surfel that few photos show gets few steps, so it takes longer ones, as if at least this share showed it."""
+FAINTEST = 0.004
+"""A hit that adds less than this to a pixel gets no gradient. At five times this, faint floaters stay for good."""
+REFINEMENTS, SHORTEST_INTERVAL = 40, 20
+SMALLEST_SIDE, FEWEST_SURFELS = 128, 2000
+"""Of a reduced photo, and of a budget."""
+_SAMPLED, _MARGIN = 7, 12
+"""A photo with alpha is cropped round one surfel in so many, each in its turn, with a margin in pixels."""
 
 
 def settling(fraction: float) -> float:
-    """Rates fall over the last part of the run, so that no one photo has the last word."""
-    return min(1.0, 0.05 + 3 * (1 - fraction))
+    return min(1.0, LAST_RATE + (1 - LAST_RATE) * (1 - fraction) / (1 - SETTLE_FROM))
 
 
 def budget_for(photos: Sequence[Photo], per_pixel: float, most: int) -> int:
     """Surfels in proportion to the pixels that show something."""
     shown = [float((p.pixels[3] > 127).sum()) if p.has_alpha else p.pixels[0].numel() for p in photos]
-    return int(min(most, max(2000, per_pixel * sum(shown) / len(shown))))
+    return int(min(most, max(FEWEST_SURFELS, per_pixel * sum(shown) / len(shown))))
+
+
+def coarse(photo: Photo) -> Photo:
+    return photo.halved if min(photo.camera.width, photo.camera.height) >= 2 * SMALLEST_SIDE else photo
+
+
+def fresh_state(count: int, like: Tensor) -> Float[Tensor, "count state"]:
+    state = like.new_zeros(count, descent.STATE)
+    state[:, descent.RATE] = 1
+    return state
 
 
 class GeometryFit:
@@ -51,6 +86,8 @@ class GeometryFit:
 
     fixed = 0
     """The first rows, which are never split, faded or dropped."""
+    fade = 0.03
+    """The opacity that a surfel loses at each refinement, if every photo shows it."""
 
     def __init__(
         self,
@@ -59,34 +96,14 @@ class GeometryFit:
         cameras: Sequence[Camera],
         steps: int,
         budget: int,
-        adam: RowAdam,
+        state: Float[Tensor, "n state"] | None = None,
     ) -> None:
+        """`state` is the optimiser's, as `descent` lays it out."""
         self.lock, self.updates = threading.Lock(), 0
-        self.labels, self.steps, self.budget, self.adam = labels, steps, budget, adam
+        self.surfels = Surfels(*(value.contiguous() for value in vars(surfels).values()))
+        self.labels, self.steps, self.budget = labels, steps, budget
+        self.state = fresh_state(len(labels), labels) if state is None else state
         self._focus, self._distance = focus(cameras), viewing_distance(cameras)
-        self._rarity_rates = torch.ones_like(labels)
-        self._adopt(surfels)
-
-    def _adopt(self, surfels: Surfels) -> None:
-        self.surfels = Surfels(*(value.detach().contiguous().requires_grad_() for value in vars(surfels).values()))
-        # A far surfel must move further to cross a pixel.
-        self._distance_rates = (surfels.means.detach() - self._focus).norm(dim=-1).mul(2).clamp(min=self._distance)
-        self._absgrad = torch.zeros_like(self.labels, requires_grad=True)
-        self._absgrad_sum, self._visible_count, self._age = (
-            torch.zeros_like(self.labels),
-            torch.zeros_like(self.labels),
-            0,
-        )
-
-    def tallies(self) -> list[Any]:
-        """What has been gathered since the last refinement, for a checkpoint."""
-        return [self._distance_rates, self._rarity_rates, self._absgrad_sum, self._visible_count, self._age]
-
-    def resume(self, tallies: list[Any]) -> None:
-        *tensors, self._age = tallies
-        self._distance_rates, self._rarity_rates, self._absgrad_sum, self._visible_count = (
-            tensor.to(self.labels, copy=True) for tensor in tensors
-        )
 
     def _binding(self, step: int) -> TextureBinding | None:
         return None
@@ -94,58 +111,54 @@ class GeometryFit:
     def _weights(self, fraction: float) -> Weights:
         return SURFACE if fraction >= SURFACE_FROM else Weights()
 
+    def _rates(self, fraction: float) -> Rates:
+        rates = Rates(*(rate * settling(fraction) for rate in RATES))
+        opacity_loss = OPACITY_WEIGHT / len(self.labels) * (fraction >= GROW_UNTIL)
+        return rates._replace(
+            means=RATES.means * MEANS_DECAY**fraction, opacity_loss=opacity_loss, object_share=OBJECT_SHARE
+        )
+
     def step(self, photo: Photo, step: int) -> dict[str, Tensor]:
         """Fit to one photo, and return the terms of the loss."""
-        with torch.enable_grad():
-            total, terms = self._loss(photo, step)
-            total.backward()
+        fraction = step / self.steps
+        photo = coarse(photo) if fraction < COARSE_UNTIL else photo
+        photo = photo.round_object(self.surfels.means[min(step % _SAMPLED, len(self.labels) - 1) :: _SAMPLED], _MARGIN)
+        degree = 1 + int(2 * fraction / ALL_HARMONICS_FROM)
+        drawn = rasterize(
+            self.surfels, photo.camera, self._binding(step), labels=self.labels, sh_degree=degree, faintest=FAINTEST
+        )
+        terms, grad = image_loss(drawn.outputs, photo, self._weights(fraction))
         with self.lock:
-            self._update(step)
+            self._update(drawn, grad, step)
             self.updates += 1
         return terms
 
-    def _loss(self, photo: Photo, step: int) -> tuple[Tensor, dict[str, Tensor]]:
-        """The total, and its terms."""
-        fraction = step / self.steps
-        if fraction < COARSE_UNTIL and min(photo.camera.width, photo.camera.height) >= 256:
-            photo = photo.reduced(2)
-        options = {"labels": self.labels, "sh_degree": 1 + int(fraction * 8), "absgrad": self._absgrad}
-        picture = render(self.surfels, photo.camera, self._binding(step), **options)  # type: ignore[arg-type]
-        total, terms = image_loss(picture, photo, self._weights(fraction))
-        if fraction >= GROW_UNTIL:
-            opacity = OPACITY_WEIGHT * opacity_loss(self.surfels.opacities)
-            total, terms["opacity"] = total + opacity, opacity.detach()
-        return total, terms
+    def _update(self, drawn: Rasterization, grad: Float[Tensor, "sums h w"], step: int) -> None:
+        self._move(drawn, drawn.backward(grad), step)
 
-    @torch.no_grad()
-    def _update(self, step: int) -> None:
-        fraction, absgrad = step / self.steps, self._absgrad.grad
-        assert absgrad is not None
-        shown, self._absgrad.grad = absgrad.sign(), None
-        # A surfel that few photos show gets few steps, so it takes longer ones.
-        row_rate = shown * self._rarity_rates
-        self.adam.step("means", self.surfels.means, row_rate * self._distance_rates, decayed(MEANS_RATE, fraction))
-        for name, rate in RATES.items():
-            row_rates = shown * (1 + OBJECT_SHEEN * self.labels) if name == "features_rest" else row_rate
-            self.adam.step(name, getattr(self.surfels, name), row_rates, rate * settling(fraction))
-        self._absgrad_sum += absgrad
-        self._visible_count += shown
-        self._age += 1
-        every = max(20, self.steps // _REFINEMENTS)
+    def _move(self, drawn: Rasterization, grads: Float[Tensor, "n record"], step: int) -> None:
+        fraction, every = step / self.steps, max(SHORTEST_INTERVAL, self.steps // REFINEMENTS)
+        descend(drawn, grads, self.state, self._rates(fraction), len(self.labels))
         if (step + 1) % every == 0 and fraction < REFINE_UNTIL:
-            self._refine(fraction, every / self.steps)
+            self._refine(fraction, every)
 
-    def _refine(self, fraction: float, interval: float) -> None:
-        surfels = self.surfels.detach()
-        free = torch.arange(len(surfels), device=self.labels.device) >= self.fixed
+    def _refine(self, fraction: float, interval: int) -> None:
+        surfels, counts = self.surfels, self.state[:, descent.VISIBLE_COUNT]
+        free, shown = torch.arange(len(surfels), device=counts.device) >= self.fixed, (counts / interval).clamp(max=1)
         # Fading what was seen removes floaters: only what the photos need comes back.
-        faded = (surfels.opacities.sigmoid() - FADE * free * self._visible_count / self._age).clamp(1e-4, 1 - 1e-4)
-        useful = faded > (0.02 if fraction < GROW_UNTIL else 0.05)
-        need = self._absgrad_sum / self._visible_count.clamp(min=1) * free
-        share = min(1.0, interval / max(GROW_UNTIL - fraction, 1e-9))
+        faded = (surfels.opacities.sigmoid() - self.fade * free * shown).clamp(1e-4, 1 - 1e-4)
+        useful = faded > LEAST_OPACITY[fraction >= GROW_UNTIL]
+        need = (
+            self.state[:, descent.ABSGRAD_SUM]
+            / counts.clamp(min=1) ** NEED_POWER
+            * free
+            * (1 - OBJECT_THRIFT * self.labels)
+        )
+        share = min(1.0, interval / self.steps / max(GROW_UNTIL - fraction, 1e-9))
         budget = round(len(surfels) + (self.budget - len(surfels)) * share)
         refined, rows = refine(replace(surfels, opacities=faded.logit()), need, useful | ~free, budget)
-        self.adam.take(rows)
-        self._rarity_rates = (self._visible_count / self._age).clamp(min=0.1)[rows].rsqrt()
-        self.labels = self.labels[rows]
-        self._adopt(refined)
+        order = spatial_order((refined.means - self._focus) / self._distance, self.fixed)
+        rows = rows[order]
+        self.surfels, self.labels, self.state = refined[order], self.labels[rows], self.state.index_select(0, rows)
+        self.state[:, descent.ABSGRAD_SUM] = self.state[:, descent.VISIBLE_COUNT] = 0
+        self.state[:, descent.RATE] = shown[rows].clamp(min=RAREST).rsqrt()

@@ -15,7 +15,9 @@ from threedswap_ns.raster.render import Surfels, render
 
 _GLIMPSE = 0.2
 """A surfel that adds less than this many pixels' worth to the masked views has not been seen."""
-_CELLS, _LEAST_SHARE = 40, 0.05
+_CELLS, _CELLS_PER_RADIUS, _LEAST_SHARE = 40, 5, 0.05
+"""Clusters are found on a grid of so many cells to each side, and one with a lesser share of the votes is dropped."""
+_NEIGHBOURS = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,7 +51,7 @@ def _in_main_clusters(points: Float[Tensor, "n 3"], support: Float[Tensor, "n"])
     """Which points are joined to a fair share of the votes. Ground that was glimpsed through the object is not."""
     points, weights = points.cpu(), support.cpu().double() / support.sum().cpu()
     offsets = points - (weights @ points.double()).float()
-    cell = float(weights @ offsets.norm(dim=-1).double()) / 5 + 1e-9
+    cell = float(weights @ offsets.norm(dim=-1).double()) / _CELLS_PER_RADIUS + 1e-9
     cells = ((offsets / cell).floor().long().clamp(-_CELLS, _CELLS) + _CELLS).numpy().T
     occupied = np.zeros((2 * _CELLS + 1,) * 3, bool)
     occupied[tuple(cells)] = True
@@ -62,9 +64,9 @@ def label_surfels(surfels: Surfels, object_masks: Sequence[ObjectMask]) -> Float
     tally = torch.stack([votes(surfels, object_mask) for object_mask in object_masks]).sum(0)
     labels, others = verdicts(tally)
     known = (labels + others) > 0
-    if 5 <= known.sum() < len(known):
+    if _NEIGHBOURS <= known.sum() < len(known):
         points = surfels.means.detach()
-        _, nearest = KDTree(points[known].cpu().numpy()).query(points[~known].cpu().numpy(), 5, workers=-1)
+        _, nearest = KDTree(points[known].cpu().numpy()).query(points[~known].cpu().numpy(), _NEIGHBOURS, workers=-1)
         labels[~known] = labels[known][torch.from_numpy(nearest)].mean(1).round()
     if (chosen := labels > 0).any():
         labels[chosen] = _in_main_clusters(surfels.means.detach()[chosen], tally[0, chosen]).float()

@@ -1,6 +1,4 @@
-"""All the losses on one picture, as one step of autograd."""
-
-from typing import Any
+"""All the losses on one picture, with their gradient."""
 
 import torch
 from jaxtyping import Float
@@ -15,25 +13,12 @@ from threedswap_ns.raster.render import RenderOutputs
 ALPHA_WEIGHT = 0.3
 
 
-class _KnownGradient(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, planes: Tensor, value: Tensor, grad: Tensor) -> Tensor:
-        ctx.grad = grad
-        return value.clone()
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, outer: Tensor) -> tuple[Tensor, None, None]:
-        grad, ctx.grad = ctx.grad, None
-        return grad.mul_(outer), None, None
-
-
 def image_loss(
-    picture: RenderOutputs, photo: Photo, weights: Weights
-) -> tuple[Float[Tensor, ""], dict[str, Float[Tensor, ""]]]:
-    """The total, which has a gradient, and its terms, which have none."""
-    planes, target = picture.planes.detach(), photo.floats(photo.pixels)
-    grad = torch.empty_like(planes)
+    outputs: RenderOutputs, photo: Photo, weights: Weights
+) -> tuple[dict[str, Float[Tensor, ""]], Float[Tensor, "planes h w"]]:
+    """The terms, and the gradient of their sum for the planes that have one."""
+    planes, target = outputs.planes, photo.floats(photo.pixels)
+    grad = torch.empty_like(planes[: at.SUMS])
     usable = None if photo.usable is None else photo.floats(photo.usable) == 1
     # A burnt-out pixel says only that the scene was at least that bright.
     ours = planes[:3].clamp(max=1)
@@ -42,7 +27,6 @@ def image_loss(
     if weights == Weights():
         grad[at.NORMAL :] = 0
     else:
-        grad[at.SUMS :] = 0
         normals = None if photo.normals is None else photo.floats(photo.normals) * 2 - 1
         terms |= surface_losses(planes, photo.camera, target, normals, weights, grad)
     if photo.has_alpha:
@@ -52,4 +36,4 @@ def image_loss(
         grad[at.ALPHA].add_(error.sign_(), alpha=ALPHA_WEIGHT / error.numel())
     if usable is not None:
         grad[:3] *= usable
-    return _KnownGradient.apply(picture.planes, sum(terms.values()), grad), terms
+    return terms, grad

@@ -4,8 +4,6 @@ import math
 from dataclasses import astuple, dataclass
 
 import numpy as np
-import torch
-import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
@@ -22,7 +20,7 @@ _THINNEST = np.float32(1e-6)
 _GAP = np.float32(0.04)
 """A relative spread of depth beyond which the loss levels off: closing the gap at an outline swells the object."""
 _EDGE = np.float32(1 / 0.1 / 8)
-_BACKGROUND = np.float32(0.1)
+_BACKGROUND = np.float32(0.02)
 """The share of each weight that applies outside the object. Foliage is no smooth surface."""
 _SHARP = 2
 """The object's mask may be soft within this many pixels of its outline."""
@@ -177,9 +175,3 @@ def surface_losses(
     for_pixels(_normals, planes, given, slopes, loss, grad, normal, *intrinsics)
     for_pixels(_surface, planes, photo, slopes, loss, grad, *others)
     return dict(zip(vars(weights), loss.flatten(1).sum(1), strict=True))
-
-
-def opacity_loss(opacities: Float[Tensor, "n"]) -> Float[Tensor, ""]:
-    """Texture-GS's 0/1 loss, the mean of ln o + ln(1 − o), with o kept 1e-3 from each end. It takes logits."""
-    logits = opacities.clamp(-math.log(999), math.log(999))
-    return torch.mean(2 * F.logsigmoid(logits) - logits)

@@ -22,6 +22,14 @@ _MATCHED_VIEWS, _MATCHED_SIDE = 100, 192
 _NEIGHBOURS = 10
 _WIDE_GAP = 4.0
 """In pixels of the matched pictures."""
+_HULL_GRIDS, _HULL_REACH = (48, 64), 0.7
+"""Cells along the first grid, which reaches so many viewing distances from the focus, and along one round its hull."""
+_AGREEING, _IN_VIEW = 0.9, 1 / 3
+"""A point of the hull is on the object in this share of the photos that show it, which are this share of all."""
+_INNER_CHANCE, _INNER_CHANCES = 0.1, (0.01, 0.5)
+"""A point inside the hull is kept with this chance per square of its sightings, within these bounds."""
+_NARROWEST, _FIRST_WIDTH, _FIRST_OPACITY = 1e-4, 0.8, 0.3
+"""The first is in viewing distances, and the second in the spacing of the points."""
 
 
 def triangulated(photos: Sequence[Photo], known: Float[Tensor, "n 3"], count: int) -> Cloud:
@@ -47,7 +55,9 @@ def _within_hull(photos: Sequence[Photo], points: Float[Tensor, "n 3"]) -> tuple
         values, _, inside = look_up(photo.camera, photo.floats(photo.pixels), points)
         total += values * inside[:, None]
         views += inside
-    return (total[:, 3] > 0.9 * views) & (views >= len(photos) / 3), total[:, :3] / total[:, 3:].clamp(min=1e-3)
+    return (total[:, 3] > _AGREEING * views) & (views >= _IN_VIEW * len(photos)), total[:, :3] / total[:, 3:].clamp(
+        min=1e-3
+    )
 
 
 def _sightings(photos: Sequence[Photo], points: Float[Tensor, "n 3"], cell: float) -> Float[Tensor, "2 n"]:
@@ -63,9 +73,9 @@ def _sightings(photos: Sequence[Photo], points: Float[Tensor, "n 3"], cell: floa
 def visual_hull(photos: Sequence[Photo]) -> Cloud:
     """The surface of what the outlines enclose, less what the photos see through, and what they see inside it."""
     cameras = [photo.camera for photo in photos]
-    reach = 0.7 * viewing_distance(cameras)
+    reach = _HULL_REACH * viewing_distance(cameras)
     low, high = focus(cameras) - reach, focus(cameras) + reach
-    for side in (48, 64):
+    for side in _HULL_GRIDS:
         ticks = [torch.linspace(float(a), float(b), side, device=low.device) for a, b in zip(low, high, strict=True)]
         points = torch.cartesian_prod(*ticks)
         inside, colors = _within_hull(photos, points)
@@ -77,7 +87,7 @@ def visual_hull(photos: Sequence[Photo]) -> Cloud:
     counts[:, inside] = _sightings(photos, points[inside], float(cell.max()))
     through, upon = F.avg_pool3d(counts.view(2, side, side, side), 3, 1, 1).flatten(1)
     core = -F.max_pool3d(-inside.view(1, side, side, side).float(), 3, 1, 1).flatten() > 0
-    chances = (0.1 * counts[1] ** 2).clamp(0.01, 0.5).where(core, 1)
+    chances = (_INNER_CHANCE * counts[1] ** 2).clamp(*_INNER_CHANCES).where(core, 1)
     # No outline shows the inside of a cup, and fitting would never take off a lid that began there.
     kept = inside & (through <= 2 * upon + 0.5) & (torch.rand_like(chances) < chances)
     return points[kept], colors[kept]
@@ -100,7 +110,7 @@ def seed_surfels(photos: Sequence[Photo], cloud: Cloud | None, most: int, sh_deg
             "Add photos, or solve its cameras again."
         )
     chosen = torch.randperm(len(points))[: max(most, _FEWEST)]
-    return surfels_at(points[chosen], colors[chosen], 1e-4 * viewing_distance(cameras), sh_degree)
+    return surfels_at(points[chosen], colors[chosen], _NARROWEST * viewing_distance(cameras), sh_degree)
 
 
 def surfels_at(points: Float[Tensor, "n 3"], colors: Float[Tensor, "n 3"], narrowest: float, sh_degree: int) -> Surfels:
@@ -110,4 +120,4 @@ def surfels_at(points: Float[Tensor, "n 3"], colors: Float[Tensor, "n 3"], narro
     offsets = offsets - offsets.mean(1, keepdim=True)
     frames, _ = principal_frames(offsets.mT @ offsets)
     spacing = torch.from_numpy(distances[:, 1:4].mean(1)).to(points).clamp(min=narrowest)
-    return make_surfels(points, frames, 0.8 * spacing[:, None].repeat(1, 2), 0.3, colors, sh_degree)
+    return make_surfels(points, frames, _FIRST_WIDTH * spacing[:, None].repeat(1, 2), _FIRST_OPACITY, colors, sh_degree)

@@ -25,6 +25,20 @@ Seed = tuple[Photo, Float[Tensor, "h w"]]
 _VIEWS, _SEARCHED_VIEWS = 16, 4
 _SEED_TRUST = 4.0
 _LEAST_DETECTION = 0.03
+_EDGE, _SHIFTS = 0.2, ((0, 0), (-0.08, 0.04), (0.08, 0.04))
+"""In the photo's size: how far from its edge the focus is taken to be, and where round it SAM is asked."""
+_CUT_OFF = 3.0
+"""A mask that covers one part in so many of the photo's border is worth nothing."""
+_SPECK = 0.005
+_POINTS_ON, _POINTS_OFF, _POINT_SPACING = 5, 4, 0.7
+_KNOWN = 0.6
+"""The share of a pixel from which it is known to be on the object, or off it."""
+_OUTLIERS, _REACH, _SAMPLED = 3.0, 1.2, 500
+"""In the known part's median radius: beyond what a surfel is a stray, and how far from it the object may go on."""
+_BOX_STRAYS, _BOX_MARGIN = 0.001, 0.03
+_CONFIDENCE_WORTH, _SIZE_WORTH, _MOST_GROWTH = 0.15, 0.3, 1.1
+"""Beside an answer's agreement with what is known."""
+_LEAST_AGREEMENT, _TRUST_POWER = 0.5, 4
 
 
 def seed_in_box(segmenter: Segmenter, photo: Photo, box: Float[Tensor, "4"]) -> Seed:
@@ -45,27 +59,27 @@ def seed_in_focus(segmenter: Segmenter, photos: Sequence[Photo]) -> Seed:
     centre, options = focus([photo.camera for photo in photos]), []
     for photo in spread_out(photos, _SEARCHED_VIEWS):
         size = centre.new_tensor([photo.camera.width, photo.camera.height])
-        spot, ask = photo.camera.project(centre)[0].clamp(0.2 * size, 0.8 * size), segmenter.look(photo.rgb)
-        for shift in ((0, 0), (-0.08, 0.04), (0.08, 0.04)):
+        spot, ask = photo.camera.project(centre)[0].clamp(_EDGE * size, (1 - _EDGE) * size), segmenter.look(photo.rgb)
+        for shift in _SHIFTS:
             point = spot + size * size.new_tensor(shift)
             masks, confidence = ask(
                 Prompt(point[None], torch.ones(1, dtype=torch.bool, device=point.device), several=True)
             )
             border = torch.cat([masks[:, 0], masks[:, -1], masks[:, :, 0], masks[:, :, -1]], 1).float().mean(1)
-            scores = confidence**2 * masks.float().mean((1, 2)).sqrt() * (1 - 3 * border).clamp(min=0.01) ** 2
+            scores = confidence**2 * masks.float().mean((1, 2)).sqrt() * (1 - _CUT_OFF * border).clamp(min=0.01) ** 2
             options.append((float(scores.max()), photo, masks[scores.argmax()].float()))
     return max(options, key=lambda option: option[0])[1:]
 
 
 def _tidy(mask: Bool[Tensor, "h w"]) -> Float[Tensor, "h w"]:
-    return without_specks(mask, 0.005 * float(mask.sum())).float()
+    return without_specks(mask, _SPECK * float(mask.sum())).float()
 
 
 def _deep_points(region: Bool[Tensor, "h w"], count: int) -> Float[Tensor, "n 2"]:
     """Points well inside a region and apart from each other."""
     depth = cv2.distanceTransform(np.pad(region.byte().cpu().numpy(), 1), cv2.DIST_L2, 3)[1:-1, 1:-1].copy()
     points: list[tuple[float, float]] = []
-    apart = int(0.7 * (float(region.sum()) / count) ** 0.5) + 2
+    apart = int(_POINT_SPACING * (float(region.sum()) / count) ** 0.5) + 2
     while len(points) < count and depth.max() >= 2:
         y, x = np.unravel_index(depth.argmax(), depth.shape)
         points.append((int(x) + 0.5, int(y) + 0.5))
@@ -76,11 +90,13 @@ def _deep_points(region: Bool[Tensor, "h w"], count: int) -> Float[Tensor, "n 2"
 def _within_reach(surfels: Surfels, on_object: Bool[Tensor, "n"], camera: Camera) -> Bool[Tensor, "h w"]:
     """The pixels whose surface is near what is known of the object. In a close-up, SAM takes in far ground too."""
     points = surfels.means[on_object]
-    points = points[:: len(points) // 500 + 1]
+    points = points[:: len(points) // _SAMPLED + 1]
     radii = (points - points.median(0).values).norm(dim=-1)
     small = camera.resized(camera.width // 4 + 1, camera.height // 4 + 1)
     seen = small.unproject(render(surfels, small, sh_degree=0).depth)
-    near = torch.cdist(seen.flatten(0, 1), points[radii <= 3 * radii.median()]).amin(1) < 1.2 * radii.median()
+    near = (
+        torch.cdist(seen.flatten(0, 1), points[radii <= _OUTLIERS * radii.median()]).amin(1) < _REACH * radii.median()
+    )
     grown = dilate(near.view(small.height, small.width), 1).float()[None, None]
     return F.interpolate(grown, (camera.height, camera.width))[0, 0] > 0
 
@@ -89,19 +105,23 @@ def _follow(
     surfels: Surfels, known: Float[Tensor, "2 n"], photo: Photo, ask: Callable[[Prompt], Candidates]
 ) -> ObjectMask | None:
     """Prompt with what is known of this view, and take the answer that contradicts it least."""
-    on, off = (render(surfels, photo.camera, labels=labels, sh_degree=0).mask > 0.6 for labels in known)
-    inside = _deep_points(on, 5)
+    on, off = (render(surfels, photo.camera, labels=labels, sh_degree=0).mask > _KNOWN for labels in known)
+    inside = _deep_points(on, _POINTS_ON)
     if not len(inside):
         return None
     # Hidden parts count too: they outline where the unknown side must be.
     pixels, depths = photo.camera.project(surfels.means[known[0] > 0])
     size = pixels.new_tensor([photo.camera.width, photo.camera.height])
-    low, high = pixels[depths > 0].quantile(pixels.new_tensor([0.001, 0.999]), dim=0)
-    box = torch.stack([low - 0.03 * (high - low), high + 0.03 * (high - low)]).clamp(0 * size, size).flatten()
+    low, high = pixels[depths > 0].quantile(pixels.new_tensor([_BOX_STRAYS, 1 - _BOX_STRAYS]), dim=0)
+    box = (
+        torch.stack([low - _BOX_MARGIN * (high - low), high + _BOX_MARGIN * (high - low)])
+        .clamp(0 * size, size)
+        .flatten()
+    )
     left, top, right, bottom = box.int().tolist()
     near = torch.zeros_like(off)
     near[top:bottom, left:right] = True
-    points = torch.cat([inside, _deep_points(off & near, 4)])
+    points = torch.cat([inside, _deep_points(off & near, _POINTS_OFF)])
     on_object = torch.arange(len(points), device=points.device) < len(inside)
     positive = inside, on_object[: len(inside)]
     prompts = Prompt(box=box, several=True), Prompt(*positive), Prompt(*positive, box), Prompt(points, on_object, box)
@@ -110,10 +130,10 @@ def _follow(
     agreement = (masks & on).sum((1, 2)) / (on.sum() + (masks & off).sum((1, 2)))
     # SAM leaves out a paw far more often than it takes in the ground, so among like answers the larger wins.
     sizes = (masks & ~off).sum((1, 2)) / (masks[agreement.argmax()] & ~off).sum().clamp(min=1)
-    best = (agreement + 0.15 * confidence + 0.3 * sizes.clamp(max=1.1)).argmax()
-    if agreement[best] < 0.5:
+    best = (agreement + _CONFIDENCE_WORTH * confidence + _SIZE_WORTH * sizes.clamp(max=_MOST_GROWTH)).argmax()
+    if agreement[best] < _LEAST_AGREEMENT:
         return None
-    return ObjectMask(photo.camera, _tidy(masks[best]), float(agreement[best]) ** 4)
+    return ObjectMask(photo.camera, _tidy(masks[best]), float(agreement[best]) ** _TRUST_POWER)
 
 
 def _beside(surfels: Surfels, seed: ObjectMask) -> Float[Tensor, "n"]:

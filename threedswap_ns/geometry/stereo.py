@@ -1,11 +1,15 @@
 """Rough depth from the photos alone, by sweeping planes through each one's nearest neighbours."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
+import numba
+import numpy as np
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
+from numpy import ndarray
 from torch import Tensor
 
 from threedswap_ns.capture.photo import Photo
@@ -13,9 +17,14 @@ from threedswap_ns.geometry.poses import angles_between, focus, viewing_distance
 from threedswap_ns.raster.camera import Camera
 
 _RADIUS, _NEIGHBOURS = 3, 4
-_FAINTEST = (0.5 / 255) ** 2
+_FAINTEST = np.float32((1 / 255) ** 2)
 """A patch of less variance has nothing to match."""
 _LEAST_CORRELATION = 0.55
+_LEAST_ANGLE = 0.04
+"""In radians. A nearer neighbour says nothing of depth."""
+_INVERSE_DEPTHS, _LAYERS = (0.1, 2.5), 96
+"""The planes that are swept, in inverse viewing distances."""
+_kernel = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,14 +33,6 @@ class Match:
     rgb: Float[Tensor, "h w 3"]
     depth: Float[Tensor, "h w"]
     """Zero where nothing matched."""
-
-
-def _patch_means(images: Float[Tensor, "*n h w"]) -> Float[Tensor, "*n h w"]:
-    def along(length: int) -> Float[Tensor, "length length"]:
-        steps = torch.arange(length, device=images.device)
-        return F.normalize(((steps[:, None] - steps).abs() <= _RADIUS).to(images), p=1)
-
-    return along(images.shape[-2]) @ images @ along(images.shape[-1]).T
 
 
 def _small(photo: Photo, side: int, corners: Float[Tensor, "n 3"] | None) -> tuple[Camera, Float[Tensor, "3 h w"]]:
@@ -48,37 +49,108 @@ def _small(photo: Photo, side: int, corners: Float[Tensor, "n 3"] | None) -> tup
     return camera, F.interpolate(planes[None], (camera.height, camera.width), mode="bilinear", antialias=True)[0]
 
 
-def _correlations(
-    camera: Camera, grey: Float[Tensor, "h w"], other: Camera, theirs: Float[Tensor, "y x"], depths: Float[Tensor, "d"]
-) -> Float[Tensor, "d h w"]:
-    """Of each patch with what the other camera would show of it at each depth. A dark patch counts as a bright one."""
-    to_grid = depths.new_tensor(
-        [
-            [2 * other.fx / other.width, 0, 2 * other.cx / other.width - 1],
-            [0, 2 * other.fy / other.height, 2 * other.cy / other.height - 1],
-            [0, 0, 1],
-        ]
-    )
-    turn = to_grid @ other.rotation
-    points = torch.addcmul(turn @ (camera.position - other.position), depths.view(-1, 1, 1, 1), camera.rays() @ turn.T)
-    grid = points[..., :2] / points[..., 2:].clamp(min=1e-6)
-    warped = F.grid_sample(theirs.expand(len(depths), 1, -1, -1), grid, align_corners=False)[:, 0]
-    ours, mean = _patch_means(grey), _patch_means(warped)
-    spreads = (_patch_means(grey**2) - ours**2 + _FAINTEST) * (_patch_means(warped**2) - mean**2 + _FAINTEST)
-    return (_patch_means(warped * grey) - ours * mean) * spreads.rsqrt()
+def _homographies(camera: Camera, other: Camera, depths: Float[Tensor, "d"]) -> Float[Tensor, "d 3 3"]:
+    """From a pixel's column and row to the other camera's, for a point at each depth."""
+
+    def intrinsics(c: Camera) -> Tensor:
+        return depths.new_tensor([[c.fx, 0, c.cx - 0.5], [0, c.fy, c.cy - 0.5], [0, 0, 1]])
+
+    turn = intrinsics(other) @ other.rotation
+    matrices = (turn @ camera.rotation.T @ intrinsics(camera).inverse()).repeat(len(depths), 1, 1)
+    matrices[:, :, 2] += turn @ (camera.position - other.position) / depths[:, None]
+    return matrices
 
 
-def match(photos: Sequence[Photo], side: int, within: Float[Tensor, "n 3"] | None = None) -> Iterator[Match]:
+@_kernel
+def _warp(image: ndarray, matrix: ndarray, warped: ndarray) -> None:
+    """Bilinear. The image has a black border of one pixel, and two at its far sides."""
+    flat, stride = image.ravel(), np.uint32(image.shape[1])
+    right, bottom, one = np.float32(image.shape[1] - 2), np.float32(image.shape[0] - 2), np.float32(1)
+    places, shares = np.empty(warped.shape[1], np.uint32), np.empty((2, warped.shape[1]), np.float32)
+    for row in range(warped.shape[0]):
+        a, b, c = matrix[:, 1] * np.float32(row) + matrix[:, 2]
+        da, db, dc = matrix[:, 0]
+        for column in range(warped.shape[1]):
+            at = np.float32(np.int32(column))
+            shrink = one / max(c + dc * at, np.float32(1e-6))
+            x = min(max((a + da * at) * shrink + one, np.float32(0)), right)
+            y = min(max((b + db * at) * shrink + one, np.float32(0)), bottom)
+            places[column] = np.uint32(np.int32(y)) * stride + np.uint32(np.int32(x))
+            shares[0, column], shares[1, column] = x - np.floor(x), y - np.floor(y)
+        for column in range(warped.shape[1]):
+            k, fx = np.uint64(places[column]), shares[0, column]
+            upper = flat[k] + fx * (flat[k + np.uint64(1)] - flat[k])
+            lower = flat[k + stride] + fx * (flat[k + stride + np.uint64(1)] - flat[k + stride])
+            warped[row, column] = upper + shares[1, column] * (lower - upper)
+
+
+@_kernel
+def _patch_means(first: ndarray, second: ndarray, means: ndarray) -> None:
+    """Of the two images' product, over the patch round each pixel, as far as that is in the picture."""
+    height, width = first.shape
+    line = np.zeros(width + 2 * _RADIUS, np.float32)
+    for row in range(-_RADIUS, height):
+        if row + _RADIUS < height:
+            for column in range(width):
+                line[column + _RADIUS] += first[row + _RADIUS, column] * second[row + _RADIUS, column]
+        if row > _RADIUS:
+            for column in range(width):
+                line[column + _RADIUS] -= first[row - _RADIUS - 1, column] * second[row - _RADIUS - 1, column]
+        if row >= 0:
+            rows = np.float32(min(row, _RADIUS) + min(height - 1 - row, _RADIUS) + 1)
+            for column in range(width):
+                total = np.float32(0)
+                for k in range(2 * _RADIUS + 1):
+                    total += line[column + k]
+                columns = np.float32(np.int32(min(column, _RADIUS) + min(width - 1 - column, _RADIUS) + 1))
+                means[row, column] = total / (rows * columns)
+
+
+@_kernel
+def _add_correlations(grey: ndarray, other: ndarray, matrices: ndarray, scores: ndarray) -> None:
+    """Of each patch with what the other photo shows of it at each depth. A dark patch counts as a bright one.
+
+    A point may be hidden from some of the neighbours, so the correlations are cubed: the better count for more.
+    """
+    ones, ours, squares, warped, mean, theirs, product = np.ones((7, *grey.shape), np.float32)
+    _patch_means(grey, ones, ours)
+    _patch_means(grey, grey, squares)
+    for layer in range(len(matrices)):
+        _warp(other, matrices[layer], warped)
+        _patch_means(warped, ones, mean)
+        _patch_means(warped, warped, theirs)
+        _patch_means(warped, grey, product)
+        for row in range(grey.shape[0]):
+            for column in range(grey.shape[1]):
+                a, b = ours[row, column], mean[row, column]
+                spreads = max(squares[row, column] - a * a, _FAINTEST) * max(theirs[row, column] - b * b, _FAINTEST)
+                correlation = max(product[row, column] - a * b, np.float32(0)) / np.sqrt(spreads)
+                scores[layer, row, column] += correlation * correlation * correlation
+
+
+def match(photos: Sequence[Photo], side: int, within: Float[Tensor, "n 3"] | None = None) -> list[Match]:
     """One for each photo, `side` pixels long. The search keeps to the bounds of any points `within`."""
     cameras, views = [photo.camera for photo in photos], [_small(photo, side, within) for photo in photos]
     angles = angles_between(cameras, focus(cameras))
-    nearest = angles.where(angles > 0.04, 4).fill_diagonal_(5).argsort(1)[:, : min(_NEIGHBOURS, len(photos) - 1)]
-    depths = viewing_distance(cameras) / torch.linspace(0.1, 2.5, 96).to(cameras[0].viewmat)
-    for (camera, planes), near in zip(views, nearest.tolist(), strict=True):
+    nearest = (
+        angles.where(angles > _LEAST_ANGLE, 4).fill_diagonal_(5).argsort(1)[:, : min(_NEIGHBOURS, len(photos) - 1)]
+    )
+    greys = [planes.mean(0).cpu().numpy() for _, planes in views]
+    everywhere = viewing_distance(cameras) / torch.linspace(*_INVERSE_DEPTHS, _LAYERS).to(cameras[0].viewmat)
+
+    def sweep(index: int) -> Match:
+        (camera, planes), depths, near = views[index], everywhere, nearest[index].tolist()
         if within is not None:
             low, high = camera.project(within)[1].aminmax()
-            depths = torch.linspace(float(low.maximum(high / 20)), float(high), 48).to(depths)
-        scores = [_correlations(camera, planes.mean(0), views[n][0], views[n][1].mean(0), depths) for n in near]
-        # A point may be hidden from some of the neighbours, so the better matches count for more.
-        best, layers = torch.stack(scores).clamp_(min=0).pow_(3).mean(0).max(0)
-        yield Match(camera, planes.permute(1, 2, 0), depths[layers] * (best > _LEAST_CORRELATION**3))
+            depths = torch.linspace(float(low.maximum(high / 20)), float(high), _LAYERS // 2).to(depths)
+        scores = np.zeros((len(depths), *greys[index].shape), np.float32)
+        for other in near:
+            matrices = _homographies(camera, views[other][0], depths).cpu().numpy()
+            _add_correlations(greys[index], np.pad(greys[other], (1, 2)), matrices, scores)
+        best = scores.max(0)
+        layers = torch.from_numpy((scores == best).argmax(0)).to(depths.device)
+        matched = torch.from_numpy(best > len(near) * _LEAST_CORRELATION**3).to(depths.device)
+        return Match(camera, planes.permute(1, 2, 0), depths[layers] * matched)
+
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        return list(pool.map(sweep, range(len(photos))))

@@ -22,6 +22,7 @@ from threedswap_ns.plugin.datamanager import PhotoDataManager, SwapDataManager
 from threedswap_ns.plugin.loading import being_loaded
 from threedswap_ns.training.options import ObjectOptions, SwapOptions, Uv
 from threedswap_ns.viewer.access import LOOPBACK, admit_own_pages_only, default_to_loopback
+from threedswap_ns.viewer.icons import list_icons_once
 
 
 def _late(module: str) -> Any:
@@ -147,6 +148,7 @@ class RunConfig(TrainerConfig):
         if name == "viewer" and name in vars(self):
             default_to_loopback(value)
             admit_own_pages_only(value)
+            list_icons_once()
         super().__setattr__(name, value)
 
     def setup(self, **kwargs: Any) -> Any:

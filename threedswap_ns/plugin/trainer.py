@@ -23,6 +23,7 @@ from threedswap_ns.terminal.messages import refusing
 from threedswap_ns.terminal.stopping import StoppedError, Stopper
 from threedswap_ns.training.job import Job
 from threedswap_ns.viewer.access import admit_own_pages_only
+from threedswap_ns.viewer.icons import list_icons_once
 
 
 class StagedTrainer(Trainer):
@@ -43,6 +44,7 @@ class StagedTrainer(Trainer):
     def setup(self, test_mode: Any = "val") -> None:
         if self.config.is_viewer_enabled():
             admit_own_pages_only(self.config.viewer)
+            list_icons_once()
         with refusing(), ExitStack() as stack:
             stack.enter_context(claimed(self.base_dir))
             try:

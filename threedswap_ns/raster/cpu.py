@@ -142,6 +142,7 @@ def _blend(
     touched: Array,
     image: Array,
     tolerance: Real,
+    faintest: Real,
 ) -> None:
     _, height, width = image.shape
     left, top = _corner(tile, width)
@@ -172,7 +173,7 @@ def _blend(
             transmittance = _get(state, block, at.ALPHA)
             hit = hits.intersect(surfel, x, y, transmittance)
             weight = hits.coverage(surfel, hits.falloff(hit)) * transmittance
-            used |= np.int64(bits(hit.lands) != 0) << block
+            used |= np.int64(bits(weight > faintest) != 0) << block
             median, texel = hits.is_median(hit, transmittance), (zero, zero, zero)
             if size:
                 s, t = hits.texel_place(surfel, hit)
@@ -292,6 +293,8 @@ def _count_slots(i: int, spans: Array, counts: Array) -> None:
 
 @inlined
 def _sum_slots(i: int, first_slots: Array, slots: Array, grad_pairs: Array, grads: Array) -> None:
+    if first_slots[i] == first_slots[i + 1]:
+        return
     first = second = spread(ZERO)
     for slot in range(first_slots[i], first_slots[i + 1]):
         if slots[slot]:
@@ -301,18 +304,33 @@ def _sum_slots(i: int, first_slots: Array, slots: Array, grad_pairs: Array, grad
     store(grads, i * at.RECORD + WIDTH, second)
 
 
+def texture_copies() -> int:
+    return min(torch.get_num_threads(), _TEXTURE_COPIES)
+
+
 def blend(
     records: Float[Tensor, "n record"],
     spans: Int[Tensor, "n span"],
     texels: Float[Tensor, "texels 4"],
     image: Float[Tensor, "planes h w"],
     exact: bool,
+    faintest: float,
 ) -> tuple[Tensor, ...]:
     """Fill `image`, and return what `blend_backward` needs, which only an `exact` picture is fit for."""
     starts, pairs = bin_surfels(records, spans, image.shape[2], image.shape[1])
     touched = torch.empty_like(pairs)
     launch_cpu(
-        _blend, len(starts) - 1, records, spans, texels, starts, pairs, touched, image, 0.0 if exact else _MERGED
+        _blend,
+        len(starts) - 1,
+        records,
+        spans,
+        texels,
+        starts,
+        pairs,
+        touched,
+        image,
+        0.0 if exact else _MERGED,
+        faintest,
     )
     return starts, pairs, touched
 
@@ -324,9 +342,9 @@ def blend_backward(
     image: Float[Tensor, "planes h w"],
     kept: tuple[Tensor, ...],
     grad_image: Float[Tensor, "sums h w"],
-    for_texels: bool,
-) -> tuple[Float[Tensor, "n record"], Float[Tensor, "texels 4"] | None]:
-    """The gradients of the records and, if asked, of the texels."""
+    copies: Float[Tensor, "copies texels 4"],
+) -> Float[Tensor, "n record"]:
+    """The gradients of the records. That of the texels is added to `copies`, if there are any."""
     starts, pairs, _ = kept
     # Each pair has a gradient of its own, so no two threads add to one value, and the same input gives the same sums.
     # A surfel has a slot for each of its tiles, which holds one more than the index of that pair.
@@ -334,8 +352,7 @@ def blend_backward(
     launch_cpu(_count_slots, len(spans), spans, first_slots)
     first_slots = first_slots.cumsum(0)
     slots, grad_pairs = torch.zeros(len(pairs), dtype=torch.int32), records.new_empty(len(pairs), at.RECORD)
-    parts = min(torch.get_num_threads(), _TEXTURE_COPIES) if for_texels else len(starts) - 1
-    copies = texels.new_zeros(parts if for_texels else 0, *texels.shape)
+    parts = len(copies) or len(starts) - 1
     launch_cpu(
         _blend_backward,
         parts,
@@ -353,6 +370,4 @@ def blend_backward(
     )
     grads = torch.empty_like(records)
     launch_cpu(_sum_slots, len(spans), first_slots, slots, grad_pairs, grads)
-    for copy in copies[1:]:
-        copies[0] += copy
-    return grads, copies[0] if for_texels else None
+    return grads

@@ -184,12 +184,17 @@ def _grid(image: Tensor) -> tuple[int, int]:
     return -(-image.shape[2] // TILE), -(-image.shape[1] // TILE)
 
 
+def texture_copies() -> int:
+    return 1
+
+
 def blend(
     records: Float[Tensor, "n record"],
     spans: Int[Tensor, "n span"],
     texels: Float[Tensor, "texels 4"],
     image: Float[Tensor, "planes h w"],
     exact: bool,
+    faintest: float,
 ) -> tuple[Tensor, ...]:
     """As the CPU's, but always exact. Only the number of pairs comes back to the host."""
     columns, rows = _grid(image)
@@ -211,10 +216,10 @@ def blend_backward(
     image: Float[Tensor, "planes h w"],
     kept: tuple[Tensor, ...],
     grad_image: Float[Tensor, "sums h w"],
-    for_texels: bool,
-) -> tuple[Float[Tensor, "n record"], Float[Tensor, "texels 4"] | None]:
+    copies: Float[Tensor, "copies texels 4"],
+) -> Float[Tensor, "n record"]:
     """As the CPU's, but the order of the sums varies from run to run."""
-    grads, grad_texels = torch.zeros_like(records), torch.zeros_like(texels if for_texels else texels[:0])
+    grads, grad_texels = torch.zeros_like(records), copies.flatten(0, 1)
     run(
         blend_backward_kernel,
         _grid(image),
@@ -228,4 +233,4 @@ def blend_backward(
         grads,
         grad_texels,
     )
-    return grads, grad_texels if for_texels else None
+    return grads

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from threedswap_ns.raster.kernel import Array, inlined
 from threedswap_ns.raster.lanes import ONE, TWO, ZERO, Real
-from threedswap_ns.raster.vectors import Triple, dot, plus, times
+from threedswap_ns.raster.vectors import Triple, dot, plus
 
 
 def _norm(ratio: float) -> np.float32:
@@ -70,12 +70,17 @@ def view_color(rest: Array, row: int, count: int, direction: Triple) -> Triple:
 
 
 @inlined
-def view_color_backward(rest: Array, row: int, count: int, direction: Triple, grad: Triple, grad_rest: Array) -> Triple:
-    """Write the gradient of the first `count` coefficients, and return that of the direction, across it."""
+def add_along_basis(rest: Array, row: int, count: int, direction: Triple, color: Triple) -> None:
+    """Add `color` times the basis to the first `count` coefficients of a row, which is how their gradient arises."""
     basis = _basis(direction)
     for k in range(15):
         if k < count:
-            grad_rest[row, k, 0], grad_rest[row, k, 1], grad_rest[row, k, 2] = times(grad, basis[k])
+            rest[row, k, 0], rest[row, k, 1], rest[row, k, 2] = plus(_coefficient(rest, row, k), color, basis[k])
+
+
+@inlined
+def direction_gradient(rest: Array, row: int, count: int, direction: Triple, grad: Triple) -> Triple:
+    """Across the direction, from that of `view_color`."""
     x, y, z = direction
     slope = (ZERO, ZERO, ZERO)
     if count >= 3:

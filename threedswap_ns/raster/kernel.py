@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
-import numpy as np
 import torch
 from numba import types
 from numba.core import cgutils, event
@@ -19,6 +18,7 @@ from torch import Tensor
 
 from threedswap_ns.progress import log
 from threedswap_ns.raster.shared import INLINED, kernel_arguments
+from threedswap_ns.raster.threads import for_items, start_threads
 
 Array = Any
 """A tensor as a kernel sees it."""
@@ -27,8 +27,6 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # NaN and infinity keep their meaning, so that a diverged surfel is culled instead of indexing out of bounds.
 FAST_MATH = {"contract", "arcp", "nsz", "afn", "reassoc"}
 CPU_OPTIONS = {"fastmath": FAST_MATH, "error_model": "numpy"}
-_CLAIMS = 32
-"""About how many times a thread takes more items in one launch, so that the threads end together."""
 
 # One launch fills every core, and the workqueue layer aborts on a second.
 _one_launch = threading.RLock()
@@ -40,17 +38,6 @@ def inlined(function: Function) -> Function:
     overload(function, jit_options=options, strict=False, target="cpu")(lambda *args: function)
     INLINED.append(function)
     return function
-
-
-@intrinsic
-def _claim(context: Any, counter: Any, count: Any) -> Any:
-    """Add to `counter[0]` atomically, and return what it held."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        data = context.make_array(counter)(context, builder, args[0]).data
-        return builder.atomic_rmw("add", data, args[1], "monotonic")
-
-    return types.int64(counter, types.int64), build
 
 
 @intrinsic
@@ -71,17 +58,6 @@ def scratch(context: Any, size: Any, dtype: Any) -> Any:
 def _source_digest(folder: Path) -> str:
     paths = (path for path in sorted(folder.glob("*.py")) if not path.name.startswith(("cuda", "camera", "render")))
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
-
-
-@cache
-def _start_threads() -> None:
-    """Starting Numba's threads resets OpenMP's count, and with it torch's and the user's choice."""
-    chosen, priority = torch.get_num_threads(), numba.config.THREADING_LAYER_PRIORITY
-    # With OpenMP, Numba shares torch's threads instead of competing with them.
-    numba.config.THREADING_LAYER_PRIORITY = ["omp", "tbb", "workqueue"]
-    numba.get_num_threads()
-    numba.config.THREADING_LAYER_PRIORITY = priority
-    torch.set_num_threads(chosen)
 
 
 class _Announcer(event.Listener):
@@ -106,23 +82,12 @@ def _cpu_driver(body: Callable[..., None], strip: int) -> Any:
     )
     version = int(digest[:7], 16) ^ int(digest[-7:], 16)
 
-    def driver(count: int, grain: int, workers: int, args: tuple[Any, ...]) -> int:
-        counter = np.zeros(1, np.int64)
-        for _ in numba.prange(workers):
-            start = _claim(counter, grain)
-            while start < count:
-                for item in range(start, min(start + grain, count)):
-                    if strip:
-                        for x in range(0, args[0].shape[2], strip):
-                            body(item, x, *args)
-                    else:
-                        body(item, *args)
-                start = _claim(counter, grain)
+    def driver(share_out: int, workers: int, count: int, args: tuple[Any, ...]) -> int:
+        for_items(share_out, workers, count, body, strip, args)
         return version
 
     driver.__qualname__ = body.__name__
-    only_loops = dict.fromkeys(["comprehension", "numpy", "reduction", "setitem", "stencil", "fusion"], False)
-    return numba.njit(driver, parallel=only_loops, nogil=True, cache=True, **CPU_OPTIONS)
+    return numba.njit(driver, nogil=True, cache=True, no_cfunc_wrapper=True, **CPU_OPTIONS)
 
 
 def on_cuda(tensor: Tensor) -> bool:
@@ -137,11 +102,11 @@ def launch_cpu(body: Callable[..., None], count: int, *args: Any, strip: int = 0
     """
     workers = min(torch.get_num_threads(), numba.config.NUMBA_NUM_THREADS)
     with _one_launch:
-        _start_threads()
+        share_out = start_threads()
         numba.set_num_threads(workers)
         driver = _cpu_driver(body, strip)
         with nullcontext() if driver.overloads else event.install_listener("numba:compile", _Announcer()):
-            driver(count, max(1, count // (workers * _CLAIMS)), workers, kernel_arguments(args, Tensor.numpy))
+            driver(share_out.address, workers, count, kernel_arguments(args, Tensor.numpy))
 
 
 def launch(body: Callable[..., None], count: int, *args: Any) -> None:

@@ -38,8 +38,7 @@ def _block(item: int, size: int) -> int:
 @inlined
 def _copy(item: int, source: Array, target: Array) -> None:
     put(target, item, 0, triple(source, item, 0))
-    if target.shape[1] == TEXEL:
-        target[item, 3] = ZERO
+    target[item, 3] = ZERO
 
 
 @inlined
@@ -52,33 +51,17 @@ def _shrink(item: int, fine: Array, coarse: Array, size: int) -> None:
 
 
 @inlined
-def _shrink_backward(item: int, fine: Array, coarse: Array, size: int, target: Array) -> None:
-    a, share = _block(item, size), triple(coarse, item, 0)
-    for texel in (a, a + 1, a + 2 * size, a + 2 * size + 1):
-        put(target, texel, 0, plus(triple(fine, texel, 0), share, _QUARTER))
-
-
-class _Pyramid(torch.autograd.Function):
-    @staticmethod
-    def forward(ctx: Any, texture: Float[Tensor, "size size 3"]) -> Float[Tensor, "texels 4"]:
-        ctx.levels = levels = _levels(len(texture))
-        texels = texture.new_empty(sum(size * size for _, size in levels), TEXEL)
-        launch(_copy, len(texture) ** 2, texture.contiguous().view(-1, 3), texels)
-        for (fine, _), (coarse, size) in pairwise(levels):
-            launch(_shrink, size * size, texels[fine:], texels[coarse:], size)
-        return texels
-
-    @staticmethod
-    def backward(ctx: Any, grad: Float[Tensor, "texels 4"]) -> Float[Tensor, "size size 3"]:  # type: ignore[override]
-        side, coarse = ctx.levels[0][1], None
-        for start, size in reversed(ctx.levels):
-            own, total = grad.contiguous()[start:], grad.new_empty(size * size, 3)
-            if coarse is None:
-                launch(_copy, size * size, own, total)
-            else:
-                launch(_shrink_backward, len(coarse), own, coarse, size // 2, total)
-            coarse = total
-        return total.view(side, side, 3)
+def _take_level(item: int, copies: Array, start: int, size: int, coarse: Array, total: Array) -> None:
+    """A texel's own gradient, which is cleared, and its share of the next level's."""
+    grad = (ZERO, ZERO, ZERO)
+    if coarse.shape[0]:
+        row = np.uint32(item) // np.uint32(size)
+        grad = times(triple(coarse, (row >> 1) * (size >> 1) + ((item - row * size) >> 1), 0), _QUARTER)
+    for copy in range(copies.shape[0]):
+        for c in range(3):
+            total[item, c] = grad[c] + copies[copy, start + item, c]
+            copies[copy, start + item, c] = ZERO
+        grad = triple(total, item, 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,3 +76,30 @@ class Mipmap:
         if texture.shape != (len(texture), len(texture), 3) or len(texture) < 2:
             raise ValueError(f"A texture is a square RGB image, not a tensor of shape {tuple(texture.shape)}.")
         return Mipmap(_Pyramid.apply(texture), len(texture))
+
+    def fill(self, texture: Float[Tensor, "size size 3"]) -> None:
+        launch(_copy, self.size**2, texture.contiguous().view(-1, 3), self.texels)
+        for (fine, _), (coarse, size) in pairwise(_levels(self.size)):
+            launch(_shrink, size * size, self.texels[fine:], self.texels[coarse:], size)
+
+    def take_gradient(self, copies: Float[Tensor, "copies texels 4"]) -> Float[Tensor, "size*size 3"]:
+        """The texture's, from the sum of those of the levels, which are left at zero."""
+        total = copies.new_empty(0, 3)
+        for start, size in reversed(_levels(self.size)):
+            coarse, total = total, copies.new_empty(size * size, 3)
+            launch(_take_level, size * size, copies, start, size, coarse, total)
+        return total
+
+
+class _Pyramid(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, texture: Float[Tensor, "size size 3"]) -> Float[Tensor, "texels 4"]:
+        ctx.size = side = len(texture)
+        mipmap = Mipmap(texture.new_empty(sum(size * size for _, size in _levels(side)), TEXEL), side)
+        mipmap.fill(texture)
+        return mipmap.texels
+
+    @staticmethod
+    def backward(ctx: Any, grad: Float[Tensor, "texels 4"]) -> Float[Tensor, "size size 3"]:  # type: ignore[override]
+        copies = grad.clone(memory_format=torch.contiguous_format)[None]
+        return Mipmap(grad, ctx.size).take_gradient(copies).view(ctx.size, ctx.size, 3)

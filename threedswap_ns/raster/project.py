@@ -5,10 +5,11 @@ import math
 import numpy as np
 
 from threedswap_ns.raster import layout as at
-from threedswap_ns.raster.harmonics import DC, view_color, view_color_backward
+from threedswap_ns.raster.harmonics import DC, add_along_basis, direction_gradient, view_color
 from threedswap_ns.raster.kernel import Array, inlined
 from threedswap_ns.raster.lanes import HALF, ONE, TWO, ZERO, Real
 from threedswap_ns.raster.vectors import (
+    Quaternion,
     Triple,
     axes,
     axes_gradient,
@@ -26,6 +27,8 @@ _EDGE_ON = np.float32(1e-5)
 _FAR_OUT = np.float32(1e6)
 _MARGIN = np.float32(2)
 """Pixels that the low-pass filter can reach."""
+_LONGEST_REACH = np.float32(math.sqrt(-2 * math.log(at.MIN_ALPHA)))
+"""In standard deviations."""
 TEXELS_PER_PIXEL = np.float32(4)
 """A surfel reads the finest level of the texture that puts no more texels than this in a pixel's area."""
 SMALLEST_LEVEL = 16
@@ -42,6 +45,15 @@ def _facing(p: Triple, normal: Triple) -> Real:
     """normal · p, kept off zero."""
     value = dot(normal, p)
     return max(value, _EDGE_ON * p[2]) if value > ZERO else min(value, -_EDGE_ON * p[2])
+
+
+@inlined
+def _beside(offset: Real, depth: Real, radius: Real, focal: Real, centre: Real, size: int) -> bool:
+    """Whether a ball lies wholly to one side of the picture along one axis, by a quick test that errs toward no."""
+    half = HALF * np.float32(size)
+    return abs(focal * offset + (centre - half) * depth) - (half + _MARGIN) * depth > radius * (
+        focal + abs(centre - half) + half + _MARGIN
+    )
 
 
 @inlined
@@ -92,13 +104,16 @@ def project(
     p = _centre(means, camera, i)
     if not p[2] > at.NEAR:
         return
+    su, sv = math.exp(scales[i, 0]), math.exp(scales[i, 1])
+    fx, fy, widest = camera[at.FX], camera[at.FY], _LONGEST_REACH * max(su, sv)
+    if _beside(p[0], p[2], widest, fx, camera[at.CX], width) | _beside(p[1], p[2], widest, fy, camera[at.CY], height):
+        return
     opacity = ONE / (ONE + math.exp(-opacities[i]))
     if not opacity > at.MIN_ALPHA:
         return
     world_u, world_v, world_normal = axes(unit_quaternion(quats, i)[0])
-    su, sv = math.exp(scales[i, 0]), math.exp(scales[i, 1])
     tu, tv = to_camera(camera, world_u), to_camera(camera, world_v)
-    fx, fy, slope_x, slope_y = camera[at.FX], camera[at.FY], p[0] / p[2], p[1] / p[2]
+    slope_x, slope_y = p[0] / p[2], p[1] / p[2]
     x, y = fx * slope_x + camera[at.CX], fy * slope_y + camera[at.CY]
 
     reach = TWO * math.log(opacity / at.MIN_ALPHA)
@@ -155,32 +170,28 @@ def project(
 
 
 @inlined
-def project_backward(
+def has_gradient(i: int, spans: Array, grads: Array) -> bool:
+    return spans[i, at.LEFT] != spans[i, at.RIGHT] and not (
+        grads[i, at.OPACITY] == grads[i, at.RED] == grads[i, at.DEPTH] == ZERO
+    )
+
+
+@inlined
+def surfel_gradients(
     i: int,
     means: Array,
     quats: Array,
     scales: Array,
-    features_rest: Array,
     uv_maps: Array,
     camera: Array,
-    plain_count: int,
-    textured_count: int,
     records: Array,
     spans: Array,
     grads: Array,
-    grad_means: Array,
-    grad_quats: Array,
-    grad_scales: Array,
-    grad_opacities: Array,
-    grad_dc: Array,
-    grad_rest: Array,
-) -> None:
-    """The outputs start at zero."""
-    if (
-        spans[i, at.LEFT] == spans[i, at.RIGHT]
-        or grads[i, at.OPACITY] == grads[i, at.RED] == grads[i, at.DEPTH] == ZERO
-    ):
-        return
+) -> tuple[Triple, Quaternion, tuple[Real, Real], Real, Triple, Triple, Real]:
+    """Of the mean, the quaternion, the scales, the opacity and the colour, then the direction and distance of view.
+
+    The mean's leaves out that the colour changes with the direction.
+    """
     p = _centre(means, camera, i)
     quaternion, factor = unit_quaternion(quats, i)
     world_u, world_v, world_normal = axes(quaternion)
@@ -206,9 +217,9 @@ def project_backward(
     g_normal = plus((g_wx * step_x, g_wy * step_y, ZERO), p, g_facing)
     g_normal = to_world(camera, plus(g_normal, triple(grads, i, at.NX), -ONE if facing > ZERO else ONE))
 
-    g_color, count = triple(grads, i, at.RED), plain_count
+    g_color = triple(grads, i, at.RED)
     if i < uv_maps.shape[0]:
-        count, side = textured_count, np.float32(spans[i, at.LEVEL_SIZE])
+        side = np.float32(spans[i, at.LEVEL_SIZE])
         to_s, to_t = times(triple(uv_maps, i, 0), side), times(triple(uv_maps, i, 4), side)
         g_mean = plus(plus(g_mean, to_s, grads[i, at.S]), to_t, grads[i, at.T])
         g_u = plus(plus(g_u, to_s, grads[i, at.SU] * su), to_t, grads[i, at.TU] * su)
@@ -221,14 +232,44 @@ def project_backward(
             g_color[1] if records[i, at.GREEN] > ZERO else ZERO,
             g_color[2] if records[i, at.BLUE] > ZERO else ZERO,
         )
-        put(grad_dc, i, 0, times(g_color, DC))
-    inverse_distance = ONE / math.sqrt(dot(p, p))
-    turn = view_color_backward(
-        features_rest, i, count, times(to_world(camera, p), inverse_distance), g_color, grad_rest
-    )
-
-    put(grad_means, i, 0, plus(g_mean, turn, inverse_distance))
+    distance = math.sqrt(dot(p, p))
     g_quaternion = axes_gradient(quaternion, factor, g_u, g_v, g_normal)
+    g_opacity = grads[i, at.OPACITY] * records[i, at.OPACITY] * (ONE - records[i, at.OPACITY])
+    return g_mean, g_quaternion, (g_su, g_sv), g_opacity, g_color, times(to_world(camera, p), ONE / distance), distance
+
+
+@inlined
+def project_backward(
+    i: int,
+    means: Array,
+    quats: Array,
+    scales: Array,
+    features_rest: Array,
+    uv_maps: Array,
+    camera: Array,
+    plain_count: int,
+    textured_count: int,
+    records: Array,
+    spans: Array,
+    grads: Array,
+    grad_means: Array,
+    grad_quats: Array,
+    grad_scales: Array,
+    grad_opacities: Array,
+    grad_dc: Array,
+    grad_rest: Array,
+) -> None:
+    """The outputs start at zero."""
+    if not has_gradient(i, spans, grads):
+        return
+    g_mean, g_quaternion, g_scales, grad_opacities[i], g_color, direction, distance = surfel_gradients(
+        i, means, quats, scales, uv_maps, camera, records, spans, grads
+    )
+    count = textured_count
+    if i >= uv_maps.shape[0]:
+        count = plain_count
+        put(grad_dc, i, 0, times(g_color, DC))
+    add_along_basis(grad_rest, i, count, direction, g_color)
+    put(grad_means, i, 0, plus(g_mean, direction_gradient(features_rest, i, count, direction, g_color), ONE / distance))
     grad_quats[i, 0], grad_quats[i, 1], grad_quats[i, 2], grad_quats[i, 3] = g_quaternion
-    grad_scales[i, 0], grad_scales[i, 1] = g_su, g_sv
-    grad_opacities[i] = grads[i, at.OPACITY] * records[i, at.OPACITY] * (ONE - records[i, at.OPACITY])
+    grad_scales[i, 0], grad_scales[i, 1] = g_scales

@@ -7,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 import torch
-from jaxtyping import Bool, Float
+from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
 from threedswap_ns.raster import layout as at
@@ -37,7 +37,10 @@ class Surfels:
         return len(self.means)
 
     def __getitem__(self, rows: Tensor | slice) -> Surfels:
-        return Surfels(*(value[rows] for value in vars(self).values()))
+        if isinstance(rows, slice):
+            return Surfels(*(value[rows] for value in vars(self).values()))
+        rows = (rows.nonzero()[:, 0] if rows.dtype == torch.bool else rows).to(self.means.device)
+        return Surfels(*(value.index_select(0, rows) for value in vars(self).values()))
 
     @property
     def sh_degree(self) -> int:
@@ -120,33 +123,89 @@ def _driver(tensor: Tensor) -> Any:
     return import_module("threedswap_ns.raster.cuda" if on_cuda(tensor) else "threedswap_ns.raster.cpu")
 
 
-class _Render(torch.autograd.Function):
+@dataclass(frozen=True, eq=False)
+class Rasterization:
+    """A picture with all that its gradient needs, for an optimiser that does without autograd."""
+
+    outputs: RenderOutputs
+    surfels: Surfels
+    uv_maps: Float[Tensor, "m 8"]
+    texels: Float[Tensor, "texels 4"]
+    camera: Float[Tensor, "16"]
+    harmonics: tuple[int, int]
+    """How many coefficients the plain surfels use, and how many the bound ones."""
+    records: Float[Tensor, "n record"]
+    spans: Int[Tensor, "n span"]
+    bins: tuple[Tensor, ...]
+
+    def texel_gradients(self) -> Float[Tensor, "copies texels 4"]:
+        """Zeros for `backward` to add to. Their sum is the gradient."""
+        return self.texels.new_zeros(_driver(self.texels).texture_copies(), *self.texels.shape)
+
+    def backward(
+        self, grad_planes: Float[Tensor, "planes h w"], grad_texels: Float[Tensor, "copies texels 4"] | None = None
+    ) -> Float[Tensor, "n record"]:
+        """The gradients of the records. The rows of surfels outside the picture hold nothing of meaning."""
+        copies = self.texels.new_empty(0, 0, TEXEL) if grad_texels is None else grad_texels
+        return _driver(self.records).blend_backward(
+            self.records, self.spans, self.texels, self.outputs.planes, self.bins, grad_planes, copies
+        )
+
+
+def rasterize(
+    surfels: Surfels,
+    camera: Camera,
+    binding: TextureBinding | None = None,
+    *,
+    labels: Float[Tensor, "n"] | None = None,
+    sh_degree: int = 3,
+    exact: bool = True,
+    faintest: float = 0.0,
+) -> Rasterization:
+    """As `render`, but outside autograd.
+
+    Args:
+        exact: Without it, the picture is not fit for `backward`.
+        faintest: A CPU's `backward` may pass over hits that add less than this to their pixels.
+    """
+    surfels = Surfels(*(value.detach().contiguous() for value in vars(surfels).values()))
+    means, packed = surfels.means, pack_camera(camera).to(surfels.means)
+    uv_maps = means.new_empty(0, 8) if binding is None else binding.uv_maps.detach().flatten(1).contiguous()
+    if labels is None:
+        labels = means.new_zeros(len(means))
+        labels[: len(uv_maps)] = 1
+    count = min((sh_degree + 1) ** 2 - 1, surfels.features_rest.shape[1])
+    size, textured_count = (binding.mipmap.size, count * binding.view_dependent) if binding else (0, 0)
+    texels = binding.mipmap.texels.detach() if binding else means.new_empty(0, TEXEL)
+    records, spans = means.new_empty(len(means), at.RECORD), means.new_empty(len(means), at.SPAN, dtype=torch.int32)
+    view = packed, camera.width, camera.height, size, count, textured_count
+    launch(project, len(means), *vars(surfels).values(), uv_maps, labels.contiguous(), *view, records, spans)
+    planes = means.new_empty(at.PLANES, camera.height, camera.width)
+    bins = _driver(means).blend(records, spans, texels, planes, exact, faintest)
+    return Rasterization(
+        RenderOutputs(planes), surfels, uv_maps, texels, packed, (count, textured_count), records, spans, bins
+    )
+
+
+class _Differentiable(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, camera: Tensor, settings: tuple[int, ...], uv_maps: Tensor, *inputs: Tensor) -> Tensor:
-        *surfels, labels, _, texels = (value.contiguous() for value in inputs)
-        means, (width, height, *_) = surfels[0], settings
-        records, spans = means.new_empty(len(means), at.RECORD), means.new_empty(len(means), at.SPAN, dtype=torch.int32)
-        launch(project, len(means), *surfels, uv_maps, labels, camera, *settings, records, spans)
-        image = means.new_empty(at.PLANES, height, width)
-        kept = _driver(means).blend(records, spans, texels, image, exact=any(ctx.needs_input_grad))
-        ctx.settings = settings
-        ctx.save_for_backward(camera, uv_maps, records, spans, texels, image, *surfels, *kept)
-        return image
+    def forward(ctx: Any, drawn: Rasterization, *inputs: Tensor | None) -> Tensor:
+        """The inputs are the six of `Surfels`, the labels and the texels."""
+        ctx.drawn = drawn
+        return drawn.outputs.planes.detach()
 
     @staticmethod
-    def backward(ctx: Any, grad_image: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
-        camera, uv_maps, records, spans, texels, image, *others = ctx.saved_tensors
-        surfels, kept = others[:6], others[6:]
-        grads, grad_texels = _driver(records).blend_backward(
-            records, spans, texels, image, kept, grad_image.contiguous(), ctx.needs_input_grad[-1]
-        )
-        results: list[Tensor | None] = [None] * len(surfels)
-        if any(ctx.needs_input_grad[3:9]):
-            results = [torch.zeros_like(value) for value in surfels]
-            means, quats, scales, _, _, rest = surfels
-            view = (uv_maps, camera, *ctx.settings[3:], records, spans)
-            launch(project_backward, len(means), means, quats, scales, rest, *view, grads, *results)
-        return None, None, None, *results, grads[:, at.LABEL], grads[:, at.ABSGRAD], grad_texels
+    def backward(ctx: Any, grad_planes: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        drawn: Rasterization = ctx.drawn
+        surfels, copies = drawn.surfels, drawn.texel_gradients() if ctx.needs_input_grad[-1] else None
+        grads, results = drawn.backward(grad_planes.contiguous(), copies), [None] * 6
+        if any(ctx.needs_input_grad[1:7]):
+            results = [torch.zeros_like(value) for value in vars(surfels).values()]  # type: ignore[misc]
+            shapes = surfels.means, surfels.quats, surfels.scales, surfels.features_rest
+            view = drawn.uv_maps, drawn.camera, *drawn.harmonics, drawn.records, drawn.spans
+            launch(project_backward, len(surfels), *shapes, *view, grads, *results)
+        labels = grads[:, at.LABEL].where(drawn.spans[:, at.LEFT] != drawn.spans[:, at.RIGHT], 0)
+        return None, *results, labels if ctx.needs_input_grad[7] else None, None if copies is None else copies.sum(0)
 
 
 def render(
@@ -156,7 +215,6 @@ def render(
     *,
     labels: Float[Tensor, "n"] | None = None,
     sh_degree: int = 3,
-    absgrad: Float[Tensor, "n"] | None = None,
 ) -> RenderOutputs:
     """Blend, front to back by the depth of their centres, the surfels that each pixel's ray hits.
 
@@ -165,19 +223,8 @@ def render(
     Args:
         labels: What the picture's mask blends. By default, one for the surfels that are bound to the texture.
         sh_degree: Harmonics above this degree are left out.
-        absgrad: Its gradient receives, for each surfel, the sum over pixels of the size of the gradient of its centre
-            on the screen. Densification looks for large ones.
     """
-    means = surfels.means
-    uv_maps = means.new_empty(0, 8) if binding is None else binding.uv_maps.detach().flatten(1).contiguous()
-    if labels is None:
-        labels = means.new_zeros(len(means))
-        labels[: len(uv_maps)] = 1
-    count = min((sh_degree + 1) ** 2 - 1, surfels.features_rest.shape[1])
-    size, textured_count = (binding.mipmap.size, count * binding.view_dependent) if binding else (0, 0)
-    texels = binding.mipmap.texels if binding else means.new_empty(0, TEXEL)
-    settings = (camera.width, camera.height, size, count, textured_count)
-    probe = means.new_empty(0) if absgrad is None else absgrad
-    return RenderOutputs(
-        _Render.apply(pack_camera(camera).to(means), settings, uv_maps, *vars(surfels).values(), labels, probe, texels)
-    )
+    inputs = *vars(surfels).values(), labels, binding.mipmap.texels if binding else None
+    exact = torch.is_grad_enabled() and any(value is not None and value.requires_grad for value in inputs)
+    drawn = rasterize(surfels, camera, binding, labels=labels, sh_degree=sh_degree, exact=exact)
+    return RenderOutputs(_Differentiable.apply(drawn, *inputs)) if exact else drawn.outputs

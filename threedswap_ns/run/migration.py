@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from threedswap_ns.capture.files import images_under, locate_one
 from threedswap_ns.capture.frame import Frame
@@ -26,8 +25,6 @@ from threedswap_ns.training.sources import REFERENCE
 
 _ORBIT_VIEWS, _ORBIT_SIDE, _ORBIT_ANGLE, _ORBIT_DISTANCE = 24, 512, 0.7, 4.0
 """Of the cameras that stand in for a capture that is gone. The distance is in radii of the object."""
-_BETAS = 0.9, 0.995
-"""Format 1's Adam's."""
 
 
 def _orbit(scene: Plain, folder: Path) -> list[Plain]:
@@ -59,17 +56,11 @@ def _object(described: str, config: Plain, checkpoint: Path) -> tuple[Plain, str
     return vars(options) | {"masks": options.masks and value}, described if changed else object_digest(options)
 
 
-def _with_bias(moments: dict[str, Tensor], step: int) -> dict[str, Tensor]:
-    """Format 1 corrected every row for the run's step."""
-    bias = 1 - torch.tensor(_BETAS)[:, None] ** step
-    return {name: torch.cat([rows, bias * rows[:, 1:].any(2, keepdim=True)], 2) for name, rows in moments.items()}
-
-
 def _fitting(saved: Plain) -> Plain:
+    """Its optimiser was another, whose moments are learned again within a pass over the photos."""
     masks = [(name, *entry) for name, entry in saved["markings"].items()]
-    moments = {key: _with_bias(saved[key], saved["step"]) for key in ("moments", "texture_moments")}
-    kept = {key: saved[key] for key in ("step", "steps", "tallies")}
-    return kept | moments | {"object_masks": masks, "object_chosen": bool(masks)}
+    begun = {"step": saved["step"], "steps": saved["steps"], "surfel_moments": None, "texel_moments": None}
+    return begun | {"object_masks": masks, "object_chosen": bool(masks)}
 
 
 def _source(config: Plain, data: Path, folder: Path) -> Plain | None:

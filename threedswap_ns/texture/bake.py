@@ -9,9 +9,9 @@ from torch import Tensor
 
 from threedswap_ns.geometry.masks import erode, ramp
 from threedswap_ns.geometry.poses import look_up
+from threedswap_ns.raster import layout as at
 from threedswap_ns.raster.camera import Camera
-from threedswap_ns.raster.mipmap import Mipmap
-from threedswap_ns.raster.render import TextureBinding, render
+from threedswap_ns.raster.render import rasterize, render
 from threedswap_ns.texture.scene import Scene
 
 WELL_SEEN = 0.5
@@ -30,7 +30,12 @@ _TONE_REACH = 3
 """Edges of the mesh over which the mean's tones replace the best view's."""
 _OVER_RELAXATION, _DAMPING = 1.5, 0.075
 """A texel moves by the first times its share of the residual, over its coverage in pixels plus the second."""
-_ENLARGED = 3
+_ENLARGED, _FAINTEST = 3, 0.05
+"""How much larger a residual goes back, and the least share of a pixel for which a hit takes part in that."""
+_WHOLE = 0.7, 0.95
+"""As `_CLEAR`, for a pixel's residual."""
+_TRUSTED = 0.3, 0.9
+"""Of a good cosine: from where a view begins to be matched to where it is matched in full."""
 _DEPTH_SLACK = 3.0
 """Pixels' widths by which a texel may lie behind the rendered depth, seen square on, and still count as seen."""
 
@@ -102,7 +107,7 @@ class Blend:
 
 
 def match_view(
-    scene: Scene, view: View, trust: Float[Tensor, "k"], rounds: int = 8, leeway: Float[Tensor, "k 1"] | float = 1.0
+    scene: Scene, view: View, trust: Float[Tensor, "k"], rounds: int = 5, leeway: Float[Tensor, "k 1"] | float = 1.0
 ) -> Scene:
     """The scene with its trusted texels corrected, by `leeway` at most, until it renders as the view does.
 
@@ -112,16 +117,16 @@ def match_view(
     """
     left, top, right, bottom = box = view.camera.box_round(scene.bound.means, _MARGIN)
     camera, wanted, texels = view.camera.cropped(*box), view.rgb[top:bottom, left:right], scene.texels
-    probe = torch.zeros_like(scene.texture, requires_grad=True)
-    with torch.enable_grad():
-        large = camera.resized(_ENLARGED * camera.width, _ENLARGED * camera.height)
-        drawn = render(scene.bound.detach(), large, TextureBinding(scene.uv_maps, Mipmap.of(probe)), sh_degree=0).rgb
+    large, binding = camera.resized(_ENLARGED * camera.width, _ENLARGED * camera.height), scene.binding
+    drawn = rasterize(scene.bound, large, binding, sh_degree=0, faintest=_FAINTEST)
+    grad, copies = torch.zeros_like(drawn.outputs.planes[: at.SUMS]), drawn.texel_gradients()
 
     def send_back(image: Float[Tensor, "h w 3"]) -> Float[Tensor, "k 3"]:
-        planes = F.interpolate(image.permute(2, 0, 1)[None] / _ENLARGED**2, drawn.shape[:2], mode="bilinear")[0]
-        return texels.from_image(torch.autograd.grad(drawn, probe, planes.permute(1, 2, 0), retain_graph=True)[0])
+        grad[:3] = F.interpolate(image.permute(2, 0, 1)[None] / _ENLARGED**2, grad.shape[1:], mode="bilinear")[0]
+        drawn.backward(grad, copies)
+        return texels.from_image(binding.mipmap.take_gradient(copies).view_as(scene.texture))
 
-    whole = ramp(scene.render(camera).mask, 0.7, 0.95)[..., None].expand_as(wanted)
+    whole = ramp(scene.render(camera).mask, *_WHOLE)[..., None].expand_as(wanted)
     # A texel that the view barely touches should barely move.
     colors, rates = texels.from_image(scene.texture), _OVER_RELAXATION * trust[:, None] / (send_back(whole) + _DAMPING)
     low, high = (colors - leeway).clamp(0, 1), (colors + leeway).clamp(0, 1)
@@ -133,4 +138,4 @@ def match_view(
 
 def trust_in(cosines: Float[Tensor, "k"], good: float = WELL_SEEN) -> Float[Tensor, "k"]:
     """How far to match a view, from its `visibility`. At a grazing angle, a pixel would smear over many texels."""
-    return ramp(cosines, 0.3 * good, 0.9 * good) ** 2
+    return ramp(cosines / good, *_TRUSTED) ** 2

@@ -19,6 +19,10 @@ from threedswap_ns.texture.scene import PlainScene, Scene
 
 _MOST_DABS = 256
 _DABS_AT_ONCE = 8
+_FACING = -0.6, -0.2
+"""Cosines between a texel's normal and the brush's, over which paint begins to reach it."""
+_DECAL_FRAME, _DECAL_SEEN = 1.5, (0.03, 0.15)
+"""The projector's frame, in the decal's longer side, and the cosines over which the decal fades in."""
 
 
 @dataclass(frozen=True)
@@ -135,7 +139,7 @@ def paint(scene: Scene, points: Float[Tensor, "n 3"], brush: Brush) -> Scene:
         near = _within(scene, centres, radius)
         distances = torch.cdist(texels.positions[near] - centres[0], centres - centres[0])
         depth = ramp(radius - distances, 0, fade)
-        facing = ramp(texels.normals[near] @ normals.T, -0.6, -0.2)
+        facing = ramp(texels.normals[near] @ normals.T, *_FACING)
         alpha[near] = torch.maximum(alpha[near], (depth * depth * (3 - 2 * depth) * facing).amax(1))
     chosen = alpha.nonzero()[:, 0]
     return _cover(scene, chosen, alpha.new_tensor(brush.color).expand(len(chosen), 3), alpha[chosen], brush.shaded)
@@ -146,11 +150,11 @@ def stamp(scene: Scene, eye: Float[Tensor, "3"], point: Float[Tensor, "3"], deca
     texels, longer = scene.texels, decal.size * diameter(scene)
     side = int(min(1024, max(32, longer / texels.width)))
     projector = Camera.look_at(
-        eye, point, focal=side * float((point - eye).norm()) / longer / 1.5, width=side, height=side
+        eye, point, focal=side * float((point - eye).norm()) / longer / _DECAL_FRAME, width=side, height=side
     )
-    near = _within(scene, point[None], 1.5 * longer)
+    near = _within(scene, point[None], _DECAL_FRAME * longer)
     positions = texels.positions[near]
-    seen = ramp(visibility(scene, projector, positions, texels.smooth_normals[near]), 0.03, 0.15)
+    seen = ramp(visibility(scene, projector, positions, texels.smooth_normals[near]), *_DECAL_SEEN)
 
     image = F.pad(decal.image, (0, 4 - decal.image.shape[2]), value=1).to(positions).permute(2, 0, 1)
     shape = positions.new_tensor(image.shape[:0:-1]) / max(image.shape[1:])
@@ -159,7 +163,9 @@ def stamp(scene: Scene, eye: Float[Tensor, "3"], point: Float[Tensor, "3"], deca
     image = F.interpolate(torch.cat([image[:3] * image[3:], image[3:]])[None], (rows, columns), mode="area")
     cos, sin = math.cos(math.radians(decal.rotation)), math.sin(math.radians(decal.rotation))
     grid = (
-        (projector.project(positions)[0] * (3 / side) - 1.5) @ positions.new_tensor([[cos, sin], [-sin, cos]]) / shape
+        (projector.project(positions)[0] * (2 * _DECAL_FRAME / side) - _DECAL_FRAME)
+        @ positions.new_tensor([[cos, sin], [-sin, cos]])
+        / shape
     )
     found = F.grid_sample(image, grid.nan_to_num_()[None, None], padding_mode="border", align_corners=False)[0, :, 0].T
     edge = ramp(((1 - grid.abs()) * shape).amin(1) * longer / 2 / texels.width, -0.5, 0.5)

@@ -14,6 +14,14 @@ RUN = 32
 """Consecutive texels that share a bounding ball."""
 _SPOKES, _RINGS = 48, 16
 _FEATHER = 2.0
+_SHEET, _SHEET_SLOPE, _SHEET_TILT = 4.0, 0.3, 0.98
+"""How high over a patch's plane its own sheet may lie: at the centre, per texel outward, and more with tilt."""
+_STEEPEST, _STEEP_FADE = 0.3, 0.12
+"""The cosine to the centre's normal at which a patch ends, and the span over which it fades."""
+_ALIGNED_TEXELS = 1500
+_BARE_GAIN, _RING_COST, _BLIND_COST = 2.0, 0.02, 1.5
+"""In typical errors: for taking in bare surface, for each ring taken in, and for a seam that is off the sheet."""
+_TONE_SPOKES = 4
 _kernel = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 
 
@@ -47,8 +55,8 @@ def gather(
             )
             run_out, height = math.sqrt(s * s + t * t), abs(dx * frame[2, 0] + dy * frame[2, 1] + dz * frame[2, 2])
             # A point higher than its normal's tilt accounts for is on another sheet, such as the next leg.
-            on_sheet = (4 + run_out * (0.3 + 1.2 * math.sqrt(max(0.0, 1 - cosine) / 1.5)) - height) / 4
-            share = min(1.0, (cosine - 0.3) / 0.12, on_sheet) if chord > 4 else 1.0
+            on_sheet = 1 + (run_out * (_SHEET_SLOPE + _SHEET_TILT * math.sqrt(1 - cosine)) - height) / _SHEET
+            share = min(1.0, (cosine - _STEEPEST) / _STEEP_FADE, on_sheet) if chord > 4 else 1.0
             # The arc over the chord's shadow, as on a ball.
             stretch = math.sqrt(chord) * (1 + (1 - cosine) / 12) / max(run_out, 1e-3)
             if share > 0 and run_out * stretch < radius:
@@ -82,7 +90,7 @@ def align(
 ) -> tuple[int, int]:
     """The best centre in the swatch within `reach` of (x, y), at full resolution."""
     errors = np.zeros((2 * reach + 1, 2 * reach + 1), np.float32)
-    for m in range(0, len(members), max(1, len(members) // 1500)):
+    for m in range(0, len(members), max(1, len(members) // _ALIGNED_TEXELS)):
         k = members[m]
         if weights[k] > 0:
             left, top = int(x + flat[m, 0] + 0.5) - reach, int(y + flat[m, 1] + 0.5) - reach
@@ -148,15 +156,15 @@ def sew(
                 cells[spoke, ring, 3],
             )
             # Taking in bare surface is a gain, and taking in the reference a loss. A seam off the sheet is blind.
-            inside += (lock - 2 * (count - weight)) / (count + 1e-9) + 0.02
-            costs[spoke, ring] = inside + (error / count / typical if count else 1.5)
+            inside += (lock - _BARE_GAIN * (count - weight)) / (count + 1e-9) + _RING_COST
+            costs[spoke, ring] = inside + (error / count / typical if count else _BLIND_COST)
         costs[spoke, 0] += 1e3
     rings = _cheapest_loop(costs)
     # What difference in tone remains along the seam is spread inward.
     tone = np.zeros((_SPOKES, 4))
     for spoke in range(_SPOKES):
-        for near in range(spoke - 4, spoke + 5):
-            other, closeness = near % _SPOKES, 5 - abs(near - spoke)
+        for near in range(spoke - _TONE_SPOKES, spoke + _TONE_SPOKES + 1):
+            other, closeness = near % _SPOKES, _TONE_SPOKES + 1 - abs(near - spoke)
             tone[spoke, 3] += closeness * cells[other, rings[other], 0]
             for c in range(3):
                 tone[spoke, c] += closeness * cells[other, rings[other], 4 + c]

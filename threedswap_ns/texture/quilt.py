@@ -27,6 +27,8 @@ _ERROR_FLOOR = 0.2
 """Every error starts at this share of the swatch's variance, or a blank patch would always win."""
 _WEAR, _JITTER = 0.35, 0.1
 """The shares by which a place's error rises each time it is used, and at random."""
+_ROOMY, _FOCUS = 0.75, 1.5
+"""The quantile of the swatch's room that a patch must fit in, and how fast a match's weight falls from its centre."""
 
 
 class _Source:
@@ -36,7 +38,7 @@ class _Source:
         room = cv2.distanceTransform(np.pad(swatch.usable, 1).astype(np.uint8), cv2.DIST_L2, 5)[1:-1, 1:-1]
         # Patches are as large as leaves a fair choice of them.
         self.radius = float(
-            np.clip(np.quantile(room[swatch.usable], 0.75), max(largest / 6, _SMALLEST), max(largest, _SMALLEST))
+            np.clip(np.quantile(room[swatch.usable], _ROOMY), max(largest / 6, _SMALLEST), max(largest, _SMALLEST))
         )
         self.cell = int(np.ceil(self.radius / _HALF))
         margin = (_HALF + 2) * self.cell
@@ -66,13 +68,13 @@ class _Source:
         self._waves = down, across[: self.planes.shape[2]].T.copy()
         self.floor = _ERROR_FLOOR * float(swatch.colors[swatch.usable].var(0).sum())
         room = cv2.resize(np.pad(room, pad), size, interpolation=cv2.INTER_AREA)[_HALF:-_HALF, _HALF:-_HALF]
-        self.barred = np.where(room >= min(self.radius, np.quantile(room[room > 0], 0.75)), 0, np.inf).astype(
+        self.barred = np.where(room >= min(self.radius, np.quantile(room[room > 0], _ROOMY)), 0, np.inf).astype(
             np.float32
         )
         self.used = np.zeros(room.shape, np.float32)
         self.random = np.random.default_rng(seed)
         y, x = np.mgrid[-_HALF : _HALF + 1, -_HALF : _HALF + 1] / _HALF
-        self.focus = np.exp(-1.5 * (x * x + y * y)).astype(np.float32)
+        self.focus = np.exp(-_FOCUS * (x * x + y * y)).astype(np.float32)
 
     def _spectra(self, image: Float[ndarray, "h w 4"]) -> Complex[ndarray, "4 v u"]:
         return rfft2(image.transpose(2, 0, 1).astype(np.float32), self._padded)

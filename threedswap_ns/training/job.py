@@ -28,7 +28,7 @@ from threedswap_ns.training import sheets
 from threedswap_ns.training.images import TrainingImages
 from threedswap_ns.training.options import ObjectOptions, SwapOptions
 from threedswap_ns.training.plan import Asked, Plan, remaining
-from threedswap_ns.training.reconstruction import UNWRAP_AT, Reconstruction
+from threedswap_ns.training.reconstruction import HEAD_START, UNWRAP_AT, Reconstruction
 from threedswap_ns.training.request import Request, plan_swap
 from threedswap_ns.training.selection import Chooser, make_chooser, mask_digests, object_digest
 from threedswap_ns.training.settings import Settings, settle
@@ -39,10 +39,8 @@ from threedswap_ns.writing import write_files
 
 _ON_OBJECT = 0.7
 """A loaded run's object is kept if it holds this much of what the reference changed."""
-_SEEDED = 0.75
-"""The share of the budget of surfels that a run may start with."""
-_HEAD_START = 0.3
-"""The fraction of a run that trained Gaussians save. The rest of the first stage flattens them onto the surface."""
+_SEEDED, _LOADED = 0.55, 0.75
+"""The share of the budget of surfels that a run may start with: from the photos, and from trained Gaussians."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -70,17 +68,16 @@ def _edit_elsewhere(request: Request | None, loaded: RunState | None) -> bool:
 def _first_scene(capture: Capture, settings: Settings, order: Order) -> tuple[PlainScene, float]:
     """The surfels to start from, and the fraction of the run that they save."""
     photos = capture.photos
-    most = int(_SEEDED * budget_for(photos, settings.surfels_per_pixel, settings.most_surfels))
+    budget = budget_for(photos, settings.surfels_per_pixel, settings.most_surfels)
     with torch.random.fork_rng([]):
         torch.manual_seed(order.seed)
         if order.load_splat:
-            surfels = load_splat(order.load_splat, capture, most, settings.sh_degree)
+            surfels = load_splat(order.load_splat, capture, int(_LOADED * budget), settings.sh_degree)
         else:
             log.info("Start: matching the photos")
-            surfels = seed_surfels(photos, capture.sparse_points(), most, settings.sh_degree)
-    return PlainScene(surfels, torch.full_like(surfels.opacities, photos[0].has_alpha)), _HEAD_START * bool(
-        order.load_splat
-    )
+            surfels = seed_surfels(photos, capture.sparse_points(), int(_SEEDED * budget), settings.sh_degree)
+    labels = torch.full_like(surfels.opacities, photos[0].has_alpha)
+    return PlainScene(surfels, labels), HEAD_START if order.load_splat else 0.0
 
 
 class Job:
@@ -116,6 +113,7 @@ class Job:
         source, masks = (None, masks) if plan.start or not loaded else (loaded.source, {**masks, **loaded.masks})
         self._state = RunState(scene, plan.settings, options, named, masks, None, unfinished, source)
         self._swap: Swap | None = None
+        self._pictured: object = None
         self._chosen: list[Sequence[ObjectMask]] = []
 
     def _check_memory(self, plan: Plan, loaded: RunState | None) -> None:
@@ -156,6 +154,12 @@ class Job:
     def textured(self) -> bool:
         reconstruction = self._reconstruction
         return reconstruction.textured if reconstruction else isinstance(self._state.scene, Scene)
+
+    @property
+    def draft(self) -> Callable[[], Scene] | None:
+        """What makes a rough textured object, from when the object is known until it has its texture."""
+        work = self._reconstruction
+        return work.draft if work and work.has_object and not work.textured and work.settings.uv != "none" else None
 
     def scene(self) -> PlainScene:
         """As it stands between two steps. Any thread may ask for it, and no later step changes it."""
@@ -204,12 +208,13 @@ class Job:
             self._reconstruction = work
         textured = work.textured
         work.prepare(progress)
-        if work.textured != textured and self._folder:
+        if self._folder and work.has_object and self._pictured != (work, work.textured):
+            self._pictured = work, work.textured
             sheets.write_object(work.scene, work.photos, self._folder)
         terms = work.fit_to(fetch(work.step), progress)
         if work.finished:
             self._state = replace(self._state, scene=work.scene)
-            self._reconstruction = None
+            self._reconstruction = self._pictured = None
         return terms, work.finished or work.textured != textured
 
     def _begin_swap(self, done: UnfinishedSwap, progress: Progress) -> Swap:

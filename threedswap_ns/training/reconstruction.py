@@ -8,11 +8,10 @@ from torch import Tensor
 
 from threedswap_ns.capture.photo import Photo
 from threedswap_ns.errors import UserError
-from threedswap_ns.geometry.adam import RowAdam
-from threedswap_ns.geometry.fit import GeometryFit, budget_for
+from threedswap_ns.geometry.fit import COARSE_UNTIL, GeometryFit, budget_for, coarse, fresh_state
 from threedswap_ns.geometry.lift import ObjectMask, label_surfels
-from threedswap_ns.geometry.poses import focus, viewing_distance
-from threedswap_ns.progress import Progress
+from threedswap_ns.geometry.poses import focus, spread_out, viewing_distance
+from threedswap_ns.progress import Progress, silent
 from threedswap_ns.raster.camera import Camera
 from threedswap_ns.texture.fit import TextureFit
 from threedswap_ns.texture.scene import PlainScene, Scene
@@ -23,9 +22,12 @@ from threedswap_ns.uv.atlas import unwrap_atlas
 from threedswap_ns.uv.fuse import EMPTY_SELECTION
 from threedswap_ns.uv.sphere import unwrap_sphere
 
-CHOOSE_AT, UNWRAP_AT = 0.35, 0.6
+CHOOSE_AT, UNWRAP_AT = 0.2, 0.72
 """Fractions of the run."""
+HEAD_START, _FLATTENING = COARSE_UNTIL, 0.05
+"""The fraction of a run that trained Gaussians save, and that in which they flatten before the object is chosen."""
 UNWRAPS: dict[str, Unwrap] = {"atlas": unwrap_atlas, "sphere": unwrap_sphere}
+_DRAFT_VIEWS, _DRAFT_FACES = 20, 6000
 _NEAR = 0.5
 """In viewing distances. Until the object is chosen, what is this near the cameras' focus is kept as solid as one."""
 
@@ -49,24 +51,26 @@ class Reconstruction:
         self._budget = budget_for(photos, settings.surfels_per_pixel, settings.most_surfels)
         self._object_masks: list[ObjectMask] = []
         self._result: PlainScene | None = None
+        self._choose_step = int(settings.steps * (fraction + _FLATTENING if fraction == HEAD_START else CHOOSE_AT))
+        self._draft: Scene | None = None
         self._snapshot: tuple[object, PlainScene] | None = None
         if choose:
             cameras = [photo.camera for photo in photos]
             near = (scene.surfels.means - focus(cameras)).norm(dim=-1) < _NEAR * viewing_distance(cameras)
             scene = PlainScene(scene.surfels, near.float())
-        self._start_fit(scene, RowAdam(), RowAdam())
+        self._start_fit(scene)
 
-    def _start_fit(self, scene: PlainScene, adam: RowAdam, texture_adam: RowAdam) -> None:
-        schedule = [photo.camera for photo in self.photos], self.settings.steps, self._budget, adam
+    def _start_fit(self, scene: PlainScene, state: Tensor | None = None, squares: Tensor | None = None) -> None:
+        schedule = [photo.camera for photo in self.photos], self.settings.steps, self._budget, state
         self.fit: GeometryFit
         if isinstance(scene, Scene):
-            self.fit = TextureFit(scene, *schedule, texture_adam)
+            self.fit = TextureFit(scene, *schedule, squares)
         else:
             self.fit = GeometryFit(scene.surfels, scene.labels, *schedule)
 
     @staticmethod
     def _scene_of(fit: GeometryFit) -> PlainScene:
-        return fit.scene if isinstance(fit, TextureFit) else PlainScene(fit.surfels.detach(), fit.labels)
+        return fit.scene if isinstance(fit, TextureFit) else PlainScene(fit.surfels, fit.labels)
 
     @property
     def scene(self) -> PlainScene:
@@ -92,12 +96,24 @@ class Reconstruction:
         return isinstance(self.fit, TextureFit)
 
     @property
+    def has_object(self) -> bool:
+        return self.choose is None and self.step >= self._choose_step
+
+    def draft(self) -> Scene:
+        """A rough textured object, to try materials on before the real one is ready. Any thread may ask for it."""
+        if self._draft is None:
+            photos = [coarse(photo) for photo in spread_out(self.photos, _DRAFT_VIEWS)]
+            scene, _ = unwrap_and_bake(self.snapshot().plain(), photos, unwrap_atlas, _DRAFT_FACES, None, silent)
+            self._draft = finish(scene, photos, silent)
+        return self._draft
+
+    @property
     def fraction(self) -> float:
         return self.step / self.settings.steps
 
     def _label(self) -> None:
         if self._object_masks:
-            self.fit.labels = label_surfels(self.fit.surfels.detach(), self._object_masks)
+            self.fit.labels = label_surfels(self.fit.surfels, self._object_masks)
         if not self.fit.labels.any():
             raise UserError(EMPTY_SELECTION)
 
@@ -106,19 +122,18 @@ class Reconstruction:
         settings = self.settings
         if self.textured:
             return
-        if self.step >= int(CHOOSE_AT * settings.steps) and self.choose:
-            self._object_masks, self.choose = self.choose(self.fit.surfels.detach(), progress), None
+        if self.step >= self._choose_step and self.choose:
+            self._object_masks = self.choose(self.fit.surfels, progress)
             self._label()
+            self.choose = None
         if self.step >= int(UNWRAP_AT * settings.steps) and settings.uv != "none":
             self._label()
-            unwrap, adam = UNWRAPS[settings.uv], self.fit.adam
+            unwrap, state = UNWRAPS[settings.uv], self.fit.state
             scene, kept = unwrap_and_bake(
                 self.scene, self.photos, unwrap, settings.most_object_surfels, settings.texture_size, progress
             )
-            adam.take(kept.nonzero()[:, 0])
-            adam.prepend(len(scene.uv_maps))
             self._object_masks = []
-            self._start_fit(scene, adam, RowAdam())
+            self._start_fit(scene, torch.cat([fresh_state(len(scene.uv_maps), state), state[kept]]))
 
     def fit_to(self, photo: Photo, progress: Progress) -> dict[str, Tensor]:
         """Take one step, and return the terms of its loss."""
@@ -135,9 +150,8 @@ class Reconstruction:
         return {
             "step": self.step,
             "steps": self.settings.steps,
-            "tallies": self.fit.tallies(),
-            "moments": self.fit.adam.moments,
-            "texture_moments": self.fit.texture_adam.moments if isinstance(self.fit, TextureFit) else {},
+            "surfel_moments": self.fit.state,
+            "texel_moments": self.fit.squares if isinstance(self.fit, TextureFit) else None,
             "object_chosen": self.choose is None,
             "object_masks": [(vars(each.camera), each.mask > 0.5, each.trust) for each in self._object_masks],
         }
@@ -146,12 +160,8 @@ class Reconstruction:
         """Carry on from the same fraction of the run, whatever its length now is."""
         device, steps = self.fit.labels.device, self.settings.steps
         self.step = min(steps - 1, state["step"] * steps // state["steps"])
-        adams = (
-            RowAdam({name: value.to(device, copy=True) for name, value in state[key].items()})
-            for key in ("moments", "texture_moments")
-        )
-        self._start_fit(self.scene, *adams)
-        self.fit.resume(state["tallies"])
+        moments = (state[key] for key in ("surfel_moments", "texel_moments"))
+        self._start_fit(self.scene, *(None if each is None else each.to(device, copy=True) for each in moments))
         if not self.choose:
             cameras = {photo.name: photo.camera for photo in self.photos}
             for camera, mask, trust in state["object_masks"]:

@@ -15,12 +15,12 @@ MOST_SURFELS, MOST_PIXELS = 20_000_000, 36_000_000
 class Settings:
     """docs/options.md says what each is. The defaults are a CPU's."""
 
-    steps: int = 8000
+    steps: int = 4500
     most_pixels: int = 520_000
     photo_scale: float = 1.0
     uv: Uv = "atlas"
     sh_degree: int = 3
-    surfels_per_pixel: float = 0.6
+    surfels_per_pixel: float = 0.75
     most_surfels: int = 200_000
     most_object_surfels: int = 60_000
     texture_size: int | None = None

@@ -20,7 +20,7 @@ def _upright(chart: Mesh, uvs: Float[ndarray, "f 3 2"]) -> Float[ndarray, "f 3 2
 
 def unwrap_atlas(mesh: Mesh, texel: float, gutter: float, progress: Progress) -> tuple[Surface, int]:
     """The surface and its texture's side. `texel` and `gutter`, the margin round each chart, are world lengths."""
-    charts = cut_into_charts(mesh, progress)
+    charts = cut_into_charts(mesh, gutter, progress)
     order = np.concatenate([faces for faces, _ in charts])
     labels = np.repeat(np.arange(len(charts)), [len(faces) for faces, _ in charts])
     points, triangles, count = [], [], 0

@@ -16,6 +16,9 @@ HIDDEN = -12.0
 """An opacity, as a logit, at which a surfel is not drawn."""
 GROWTH = 1.4
 """How much wider than that a surfel may grow, and stay within the gutter."""
+_OPACITY = 0.98
+_ON_SURFACE = 0.7
+"""In gutters."""
 
 
 def gutter_for(mesh: Mesh) -> float:
@@ -38,7 +41,7 @@ def bind_surfels(surface: Surface, sh_degree: int) -> tuple[Surfels, Float[Tenso
     jacobians = surface.smooth_jacobians @ across
     origins = surface.uvs.mean(1)[..., None] - jacobians @ surface.centres[..., None]
     uv_maps = torch.from_numpy(np.concatenate([jacobians, origins], -1)).float()
-    return make_surfels(means, frames, deviations, 0.98, torch.full_like(means, 0.5), sh_degree), uv_maps
+    return make_surfels(means, frames, deviations, _OPACITY, torch.full_like(means, 0.5), sh_degree), uv_maps
 
 
 def overlaid(surface: Surface, means: Float[Tensor, "n 3"]) -> Bool[Tensor, "n"]:
@@ -49,7 +52,7 @@ def overlaid(surface: Surface, means: Float[Tensor, "n 3"]) -> Bool[Tensor, "n"]
     rim = surface.incidence.T @ (surface.incidence @ (surface.neighbours < 0).any(1))
     points, bound = means.numpy(force=True), len(surface.faces)
     distances, faces = KDTree(points[:bound]).query(
-        points[bound:], distance_upper_bound=0.7 * gutter_for(surface), workers=-1
+        points[bound:], distance_upper_bound=_ON_SURFACE * gutter_for(surface), workers=-1
     )
     found = np.isfinite(distances) & (np.append(rim, 1)[faces] == 0)
     return torch.from_numpy(np.pad(found, (bound, 0))).to(means.device)

@@ -5,9 +5,10 @@ from collections import defaultdict
 
 import numpy as np
 import scipy.sparse
-from jaxtyping import Int
+from jaxtyping import Float, Int
 from numpy import ndarray
 from scipy.sparse.csgraph import connected_components, dijkstra
+from scipy.spatial import KDTree
 
 from threedswap_ns.progress import Progress
 from threedswap_ns.uv.flatten import Flat, flatten
@@ -16,7 +17,11 @@ from threedswap_ns.uv.mesh import Mesh, unit
 Chart = tuple[Int[ndarray, "f"], Flat]
 """Faces, and how they lie flat."""
 
-_PATCHES = 100
+_PATCHES, _FEWEST_PATCH_FACES = 100, 20
+_TURN_COST = 0.08
+"""What a turn of one radian between faces counts for, in the square root of the mesh's area."""
+_PINCH = 0.7
+"""In gutters: how much nearer two places of a rim may be when flat than on the surface."""
 _STRAIN, _PATCH_STRAIN, _OVERLAP = 0.03, 0.1, 0.002
 """Shares of a chart's area."""
 
@@ -26,7 +31,7 @@ def _face_graph(mesh: Mesh) -> scipy.sparse.coo_array:
     first, edge = np.nonzero(mesh.neighbours >= 0)
     second, normals = mesh.neighbours[first, edge], unit(mesh.normals[mesh.faces].sum(1))
     length = np.linalg.norm(mesh.centres[first] - mesh.centres[second], axis=1) / np.sqrt(mesh.areas.sum())
-    cost = length + 0.08 * np.linalg.norm(normals[first] - normals[second], axis=1) + 1e-9
+    cost = length + _TURN_COST * np.linalg.norm(normals[first] - normals[second], axis=1) + 1e-9
     return scipy.sparse.coo_array(
         (cost, (first.astype(np.int32), second.astype(np.int32))), shape=(len(mesh.faces),) * 2
     )
@@ -54,7 +59,7 @@ def _patches(mesh: Mesh, count: int) -> list[Int[ndarray, "f"]]:
 
 
 def _flat_patches(mesh: Mesh) -> list[Chart]:
-    waiting, done = _patches(mesh, min(_PATCHES, max(2, len(mesh.faces) // 20))), []
+    waiting, done = _patches(mesh, min(_PATCHES, max(2, len(mesh.faces) // _FEWEST_PATCH_FACES))), []
     while waiting:
         faces = waiting.pop()
         part = mesh.part(faces)
@@ -66,7 +71,16 @@ def _flat_patches(mesh: Mesh) -> list[Chart]:
     return done
 
 
-def cut_into_charts(mesh: Mesh, progress: Progress) -> list[Chart]:
+def pinches(chart: Mesh, uvs: Float[ndarray, "f 3 2"], gutter: float) -> int:
+    """Pairs of places on the rim that lie within a gutter when flat, but not on the surface. Paint would cross."""
+    rim = chart.neighbours < 0
+    flat, points = uvs[rim], chart.corners[rim]
+    a, b = KDTree(flat).query_pairs(gutter, output_type="ndarray").T
+    gaps = np.linalg.norm(points[a] - points[b], axis=1) - np.linalg.norm(flat[a] - flat[b], axis=1)
+    return int((gaps > _PINCH * gutter).sum())
+
+
+def cut_into_charts(mesh: Mesh, gutter: float, progress: Progress) -> list[Chart]:
     """Every face is in one chart, unless it is too degenerate to flatten alone."""
     charts = dict(enumerate(_flat_patches(mesh)))
     labels = np.full(len(mesh.faces), -1)
@@ -83,6 +97,7 @@ def cut_into_charts(mesh: Mesh, progress: Progress) -> list[Chart]:
         if min(a, b) >= 0:
             borders[int(a)][int(b)] += length
     areas = {label: mesh.areas[faces].sum() for label, (faces, _) in charts.items()}
+    pinched = {label: pinches(mesh.part(faces), flat.uvs, gutter) for label, (faces, flat) in charts.items()}
 
     def offer(a: int, b: int) -> tuple[float, int, int]:
         """Small charts with long shared borders go first, which keeps charts round."""
@@ -96,11 +111,14 @@ def cut_into_charts(mesh: Mesh, progress: Progress) -> list[Chart]:
             continue
         progress("Cutting charts", 1 - len(charts) / start)
         faces = np.concatenate([charts[a][0], charts[b][0]])
-        flat = flatten(mesh.part(faces))
+        flat = flatten(part := mesh.part(faces))
         before = (charts[a][1].strained * areas[a] + charts[b][1].strained * areas[b]) / (areas[a] + areas[b])
         if flat is None or flat.strained > max(_STRAIN, before) or flat.overlapped > _OVERLAP:
             # What these two grow into would fail as well, and trying it is the slow part.
             borders[a][b] = borders[b][a] = -np.inf
+            continue
+        pinched[joined] = pinches(part, flat.uvs, gutter)
+        if pinched[joined] > pinched[a] + pinched[b]:
             continue
         del charts[a], charts[b]
         charts[joined], areas[joined] = (faces, flat), areas[a] + areas[b]

@@ -26,6 +26,17 @@ _BAND = 3.0
 """Voxels on each side of the surface in which a view's depth counts."""
 _GRAZING, _EMPTY_WEIGHT = np.float32(0.15), np.float32(0.3)
 _SMALLEST_PART = 0.01
+_SMOOTHING, _FILLING, _FILLING_SHARE = 0.6, 2.5, 0.02
+"""The deviations, in voxels, of the field's blur and of the fainter one that fills what no view saw."""
+_LEAST_WEIGHT = 2e-3
+_BOUNDS_VIEWS, _CLEARLY_OBJECT, _STRAYS, _MARGIN = 16, 0.8, 0.002, 0.08
+"""The volume holds what these views clearly show as the object, less a share of strays, with a margin of its size."""
+_FEWEST_POINTS, _FEWEST_FACES = 10, 20
+_RELAXATIONS, _RELAXATION = 3, 0.6
+_FACED, _LEAST_FACED = (0.1, 0.4), 0.05
+"""The cosines between which a vertex goes from being guessed to being seen, and the least hold that one has."""
+_NORMAL_REACH, _SMOOTHING_REACH = 4, 0.45
+"""In edges."""
 EMPTY_SELECTION = "The selection holds no surface. Choose the object with `box`, `text` or `masks`."
 
 
@@ -62,21 +73,22 @@ def _integrate(
 def _ratio(total: Float[ndarray, "x y z"], weight: Float[ndarray, "x y z"]) -> tuple[ndarray, ndarray]:
     """A weighted mean, slightly smoothed and carried a few voxels into what no view saw, and its weight."""
     total, weight = (
-        gaussian_filter(field, 0.6) + 0.02 * gaussian_filter(field, 2.5, truncate=2) for field in (total, weight)
+        gaussian_filter(field, _SMOOTHING) + _FILLING_SHARE * gaussian_filter(field, _FILLING, truncate=2)
+        for field in (total, weight)
     )
     return total / np.maximum(weight, 1e-9), weight
 
 
 def _object_bounds(surfels: Surfels, labels: Float[Tensor, "n"], cameras: Sequence[Camera]) -> Float[Tensor, "2 3"]:
     seen = []
-    for camera in cameras[:: max(1, len(cameras) // 16)]:
+    for camera in cameras[:: max(1, len(cameras) // _BOUNDS_VIEWS)]:
         picture = render(surfels, camera, labels=labels, sh_degree=0)
-        seen.append(camera.unproject(picture.depth)[picture.mask > 0.8][::7])
+        seen.append(camera.unproject(picture.depth)[picture.mask > _CLEARLY_OBJECT][::7])
     points = torch.cat(seen)
-    if len(points) < 10:
+    if len(points) < _FEWEST_POINTS:
         raise UserError(EMPTY_SELECTION)
-    low, high = points.quantile(points.new_tensor([0.002, 0.998]), dim=0)
-    margin = 0.08 * (high - low).max()
+    low, high = points.quantile(points.new_tensor([_STRAYS, 1 - _STRAYS]), dim=0)
+    margin = _MARGIN * (high - low).max()
     return torch.stack([low - margin, high + margin])
 
 
@@ -112,10 +124,10 @@ def fuse(
     if distance.min() >= 0:
         raise UserError(EMPTY_SELECTION)
     vertices, faces, *_ = marching_cubes(distance, 0, allow_degenerate=False)
-    known = map_coordinates((weight > 2e-3).astype(np.float32), vertices.T, order=1) > 0.999
-    sound = known & (map_coordinates(weight, vertices.T, order=1) > 2e-3)
+    known = map_coordinates((weight > _LEAST_WEIGHT).astype(np.float32), vertices.T, order=1) > 0.999
+    sound = known & (map_coordinates(weight, vertices.T, order=1) > _LEAST_WEIGHT)
     chosen = sound[faces].all(1) & (map_coordinates(share, vertices.T, order=1)[faces].mean(1) > 0.5)
-    if chosen.sum() < 20:
+    if chosen.sum() < _FEWEST_FACES:
         raise UserError(EMPTY_SELECTION)
     return _main_parts(Mesh(vertices.astype(float) * voxel + low.cpu().numpy(), faces.astype(np.int64)).part(chosen))
 
@@ -127,15 +139,15 @@ def remesh(mesh: Mesh, faces: int) -> Mesh:
         even = Mesh(*igl.decimate(np.asfortranarray(mesh.vertices), np.asfortranarray(mesh.faces, np.int32), faces)[:2])
         even = Mesh(np.ascontiguousarray(even.vertices), np.ascontiguousarray(even.faces))
     vertices, inner = even.vertices, ~np.asarray(igl.is_border_vertex(even.faces))[:, None]
-    for _ in range(3):
-        vertices = vertices - 0.6 * inner * (even.laplacian @ vertices) / even.laplacian.diagonal()[:, None]
+    for _ in range(_RELAXATIONS):
+        vertices = vertices - _RELAXATION * inner * (even.laplacian @ vertices) / even.laplacian.diagonal()[:, None]
     return Mesh(igl.point_mesh_squared_distance(vertices, mesh.vertices, mesh.faces)[2], even.faces)
 
 
 def laplacian_smooth(mesh: Mesh, eyes: Float[ndarray, "c 3"]) -> Mesh:
     """Smooth a little what the cameras at `eyes` face, and a lot what none does, where the depth was only a guess."""
-    normals = unit(mesh.diffuse(mesh.normals, np.ones(len(mesh.vertices)), 4))
+    normals = unit(mesh.diffuse(mesh.normals, np.ones(len(mesh.vertices)), _NORMAL_REACH))
     facing = np.max([(unit(eye - mesh.vertices) * normals).sum(1) for eye in eyes], 0)
-    weights = np.where(igl.is_border_vertex(mesh.faces), 1, np.clip((facing - 0.1) / 0.3, 0.05, 1) ** 2)
-    smoothed = Mesh(mesh.diffuse(mesh.vertices * weights[:, None], weights, 0.45), mesh.faces)
+    weights = np.where(igl.is_border_vertex(mesh.faces), 1, np.interp(facing, _FACED, (0, 1)).clip(_LEAST_FACED) ** 2)
+    smoothed = Mesh(mesh.diffuse(mesh.vertices * weights[:, None], weights, _SMOOTHING_REACH), mesh.faces)
     return _main_parts(smoothed.part(smoothed.areas > 1e-3 * smoothed.areas.mean()))

@@ -62,10 +62,14 @@ class Controls:
             self.editing.append(button)
         return button
 
-    def upload(self, role: str, callback: Callable[[Float[Tensor, "h w 3or4"]], object], hint: str) -> None:
+    def upload(
+        self, role: str, callback: Callable[[Float[Tensor, "h w 3or4"]], object], hint: str, *, edits: bool = True
+    ) -> Any:
         button = self.gui.add_upload_button(f"Upload {role}", mime_type="image/*", icon="upload", hint=hint)
         button.on_upload(self.guarded(lambda _: callback(read_upload(button.value.content, role))))
-        self.editing.append(button)
+        if edits:
+            self.editing.append(button)
+        return button
 
     def slider(self, label: str, low: float, high: float, step: float, start: float, hint: str | None = None) -> Any:
         marks = tuple((float(end), f"{end:g}") for end in (low, high))

@@ -24,7 +24,7 @@ class Material:
 
     def __init__(self, studio: Studio, photo: Float[Tensor, "h w 3or4"]) -> None:
         self._studio, self._photo = studio, photo
-        self._preview = MaterialPreview(studio.textured(), photo)
+        self._preview = MaterialPreview(studio.under_material(), photo)
         self._grown: tuple[object, Float[Tensor, "k 3"]] | None = None
         self.task: Task | None = None
 
@@ -41,13 +41,13 @@ class Material:
                 self._grown = key, colors
             return light_colors(scene, colors, parameters)
 
-        scene, older, preview = self._studio.textured(), self.task, None
+        scene, older, preview = self._studio.under_material(), self.task, None
         if self._colors(scene, parameters)[1] is None:
             if self._preview.scene.surface is not scene.surface:
                 self._preview = MaterialPreview(scene, self._photo)
             preview = self._preview.laid(parameters)
         delay = _REST if preview and older else 0.0
-        self.task = self._studio.edit(edit, "Material laid.", self._photo, preview=preview, delay=delay)
+        self.task = self._studio.edit(edit, "Material laid.", self._photo, material=True, preview=preview, delay=delay)
         if older:
             older.cancelled.set()
 
@@ -58,7 +58,7 @@ class MaterialTab:
         self._material: Material | None = None
         self._laid: MaterialParameters | None = None
         controls.note("Any photo of a material will do. It need not tile.")
-        controls.upload("material", self.take, "It covers the whole object")
+        upload = controls.upload("material", self.take, "It covers the whole object", edits=False)
         self.sliders = {
             "scale": controls.slider("Scale", 0.1, 4.0, 0.05, 1.0, "Larger makes the pattern larger"),
             "rotation": controls.slider("Rotation", -180, 180, 1, 0, "In degrees, anticlockwise"),
@@ -69,7 +69,7 @@ class MaterialTab:
         }
         for slider in self.sliders.values():
             slider.on_update(controls.guarded(lambda _: self._follow_sliders()))
-        controls.editing += self.sliders.values()
+        self.handles = upload, *self.sliders.values()
 
     def _parameters(self) -> MaterialParameters:
         return MaterialParameters(**{name: slider.value for name, slider in self.sliders.items()})

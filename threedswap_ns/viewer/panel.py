@@ -24,7 +24,10 @@ _REPORT_EVERY = 0.25
 """Seconds between moves of the progress bar."""
 _PHASES = {
     # Whether training is under way, and whether there is a texture.
-    (True, False): "Training. You can select the object now, and edit it once it has a texture.",
+    (
+        True,
+        False,
+    ): "Training. You can select the object now, try a material once it is found, and edit it once it has a texture.",
     (True, True): "Training. Edits go on a copy, and are made again on the result when training ends.",
     (False, False): "This run has no texture to edit.",
     (False, True): "",
@@ -130,6 +133,8 @@ class Panel:
         busy, textured = studio.worker.busy, studio.has_texture
         for handle in self._controls.editing:
             _assign(handle, disabled=busy or not textured)
+        for handle in self.material.handles:
+            _assign(handle, disabled=busy or not studio.takes_material)
         _assign(self._undo, disabled=busy or not studio.history.can_undo)
         _assign(self._redo, disabled=busy or not studio.history.can_redo)
         if studio.view != self._viewed:
@@ -181,6 +186,7 @@ class Panel:
         if self.studio.training and not self.window.training:
             self.studio.end_training()
             return
+        self.studio.leave_draft()
         with self._lock:
             self._refresh()
         self._files.idle()

@@ -1,7 +1,7 @@
 """The scene that the panel edits. It starts from snapshots of the run's, so training and the panel cannot collide."""
 
 from functools import lru_cache
-from typing import Any
+from typing import Any, cast
 
 from threedswap_ns.errors import UserError
 from threedswap_ns.texture.preview import checker, highlighted
@@ -29,6 +29,8 @@ class Studio:
         self.view = AFTER
         self.proposal: PlainScene | None = None
         """A new choice of object, on show until it is taken or dropped."""
+        self._drafted = self._leaving = False
+        """Whether the history's scenes come from the job's rough object, and whether leaving it has been tried."""
         self.wanted = False
         """Set by whatever would be lost if the viewer closed."""
 
@@ -39,7 +41,11 @@ class Studio:
     @property
     def has_texture(self) -> bool:
         edited = self.history.current.scene
-        return isinstance(edited, Scene) if edited else self.subject.textured
+        return isinstance(edited, Scene) and not self._drafted if edited else self.subject.textured
+
+    @property
+    def takes_material(self) -> bool:
+        return self.has_texture or self._drafted or self.subject.draft is not None
 
     def shown(self) -> PlainScene:
         """What the viewer draws."""
@@ -49,21 +55,28 @@ class Studio:
         return previews[-1] if previews else self.proposal or self.scene
 
     def textured(self) -> Scene:
-        if not isinstance(scene := self.scene, Scene):
+        if not self.has_texture:
             raise UserError("The object has no texture" + (" yet. Wait for training." if self.training else "."))
-        return scene
+        return cast(Scene, self.scene)
+
+    def under_material(self) -> Scene:
+        """A material does not depend on the UV layout, so a rough object will do until there is a better one."""
+        if self._drafted and isinstance(edited := self.history.current.scene, Scene):
+            return edited
+        return draft() if (draft := self.subject.draft) else self.textured()
 
     def submit(self, task: Task) -> Task:
         """For a task whose result is to be seen."""
         self.wanted, self.view = True, AFTER
         return self.worker.submit(task)
 
-    def edit(self, edit: Edit, message: str, key: object = None, **options: Any) -> Task:
+    def edit(self, edit: Edit, message: str, key: object = None, *, material: bool = False, **options: Any) -> Task:
         """Make an edit in the background, as one step of the history. `options` are the `Task`'s."""
 
         def work(task: Task) -> str:
-            self.history.push(edit(self.textured(), task), edit if self.training else None, key)
-            self.proposal = None
+            drafted, scene = not self.has_texture, self.under_material() if material else self.textured()
+            self.history.push(edit(scene, task), edit if self.training else None, key)
+            self.proposal, self._drafted = None, drafted
             return message
 
         return self.submit(Task(work, **options))
@@ -85,18 +98,32 @@ class Studio:
     def _prepare(scene: Scene) -> None:
         _ = scene.texels.normals, scene.texels.smooth_normals, scene.texels.width, scene.grooves
 
-    def end_training(self) -> None:
-        """Make the edits again, on the trained scene. Until that is done, and if it is not, the edited copy stays."""
+    def _edit_again(self, task: Task) -> int:
+        """On the run's scene as it now is. Until that is done, and if it is not, the edited copy stays."""
+        edits, scene, history = self.history.current.edits, self.subject.scene(), History()
+        for done, edit in enumerate(edits):
+            task("Making your edits on the trained scene", done / len(edits))
+            assert isinstance(scene, Scene)
+            scene = edit(scene, task)
+            history.push(scene, edit if self.training else None)
+        self.history, self._drafted, self._leaving = history, False, False
+        return len(edits)
+
+    def leave_draft(self) -> None:
+        """Once training has made the real texture, move the materials on to that."""
 
         def work(task: Task) -> str:
-            edits, self.training = self.history.current.edits, False
-            scene, history = self.subject.scene(), History()
-            for done, edit in enumerate(edits):
-                task("Making your edits on the trained scene", done / len(edits))
-                assert isinstance(scene, Scene)
-                scene = edit(scene, task)
-                history.push(scene)
-            self.history = history
-            return "Training has ended." + (" Your edits are now on its result: save them." if edits else "")
+            self._edit_again(task)
+            return "The object has its own texture now, and takes any edit."
+
+        if self._drafted and self.subject.textured and not self._leaving:
+            self._leaving = True
+            self.worker.submit(Task(work, long=True))
+
+    def end_training(self) -> None:
+        def work(task: Task) -> str:
+            self.training = False
+            edited = self._edit_again(task)
+            return "Training has ended." + (" Your edits are now on its result: save them." if edited else "")
 
         self.worker.submit(Task(work, long=True))

@@ -1,5 +1,6 @@
 """What the viewer is showing."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -30,6 +31,10 @@ class Subject:
     @property
     def textured(self) -> bool:
         return self.job.textured if self.job else isinstance(self.run.state.scene, Scene)
+
+    @property
+    def draft(self) -> Callable[[], Scene] | None:
+        return self.job.draft if self.job else None
 
     def with_scene(self, scene: PlainScene) -> RunState:
         """A finished run that has this scene."""

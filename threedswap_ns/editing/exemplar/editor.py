@@ -30,6 +30,10 @@ _GLIMPSED, _SLANTED = 0.05, 0.8
 _BELIEVED, _LOCKED = (0.3, 0.8), (0.7, 1.2)
 """The cosines, over that of a good view, between which the reference comes to be continued from, and to be kept."""
 _MATCHING_ROUNDS = 6
+_SOLID, _PAINTED = 0.9, 0.8
+"""The shares of a pixel that must be the object, and the edit, for it to be copied from."""
+_UNTOUCHED, _SURE = 0.01, 0.9
+"""A texel is outside the edit under the first, and its colour is evidence of courses over the second."""
 
 
 class SurfaceEditor(ABC):
@@ -60,7 +64,7 @@ class ExemplarEditor(SurfaceEditor):
         texels, large = self.scene.texels, camera.resized(2 * camera.width, 2 * camera.height)
         picture = self.scene.wearing(texels.to_image(unlit)).render(large)
         guide = self.scene.wearing(texels.to_image(texels.smooth_normals * self.painted[:, None])).render(large)
-        usable = (erode(picture.mask, 4) > 0.9) & (erode(guide.rgb.norm(dim=-1), 2) > 0.8)
+        usable = (erode(picture.mask, 4) > _SOLID) & (erode(guide.rgb.norm(dim=-1), 2) > _PAINTED)
         usable &= (F.normalize(guide.rgb, dim=-1) * F.normalize(large.rays(), dim=-1)).sum(-1) < -steepest
         fields = picture.rgb, large.unproject(picture.depth) / texels.width, guide.rgb, usable, camera.rotation
         image, points, normals, chosen, axes = (field.contiguous().cpu().numpy() for field in fields)
@@ -92,12 +96,12 @@ class ExemplarEditor(SurfaceEditor):
         projected = texels.from_image(match_view(repainted(tone.lerp(colors, believed[:, None])), view, trust).texture)
         light = shading_as_drawn(texels, scene.shading, scene.grooves, projected, believed * self.painted)
         unlit = projected / light
-        untouched = self.region < 0.01
+        untouched = self.region < _UNTOUCHED
         locked = ramp(cosines / good, *_LOCKED).where(~untouched, 0)
         if ((self.region > 0.5) & (believed < 0.5)).float().mean() > 1e-3:
             given = unlit, believed * self.region, locked
             right = view.camera.rotation[0].double().cpu().numpy()
-            courses = courses_on_surface(*texels.on_host, unlit.cpu().numpy(), (given[1] > 0.9).cpu().numpy(), right)
+            courses = courses_on_surface(*texels.on_host, unlit.cpu().numpy(), (given[1] > _SURE).cpu().numpy(), right)
             swatch = self._swatch(unlit, view.camera, good, level=courses is not None)
             unlit = quilt(
                 texels, swatch, right, progress, given=given, courses=courses, wanted=~untouched, seed=self.seed
