@@ -31,6 +31,19 @@ def test_refining_splits_the_neediest_up_to_the_budget():
     assert rows.bincount().tolist() == [0] * 20 + [1] * 90 + [2] * 10
 
 
+def test_a_cropped_photo_keeps_its_object_and_any_floater_where_they_were():
+    scene, camera = scene_of(ball(), waves), cameras(1)[0].cropped(-100, -60, 300, 260)
+    picture = scene.render(camera)
+    photo = Photo("", camera, to_bytes(torch.cat([picture.rgb, picture.alpha[..., None]], -1)))
+    tight = photo.round_object(torch.zeros(1, 3), 2)
+    assert tight.pixels.numel() < photo.pixels.numel() / 3 and tight.pixels.sum() == photo.pixels.sum()
+    assert (scene.render(tight.camera).alpha - tight.alpha).abs().max() < 0.01
+    floater = camera.unproject(torch.full((320, 400), 3.0))[300, 20][None]
+    wide = photo.round_object(floater, 2).camera
+    x, y = wide.project(floater)[0][0]
+    assert 0 < x < wide.width < 400 and 0 < y < wide.height < 320
+
+
 def test_views_are_ordered_by_pose_and_not_by_index():
     turns = torch.tensor([0.0, 3.0, 0.5, 2.0, 1.2])
     eyes = torch.stack([turns.cos(), turns.sin(), 0 * turns], -1) * 3 + 1

@@ -14,7 +14,9 @@ from threedswap_ns.raster.mipmap import Mipmap
 from threedswap_ns.raster.render import TextureBinding, render
 from threedswap_ns.uv.atlas import unwrap_atlas
 from threedswap_ns.uv.binding import gutter_for
+from threedswap_ns.uv.charts import pinches
 from threedswap_ns.uv.fuse import fuse, remesh
+from threedswap_ns.uv.mesh import Mesh
 from threedswap_ns.uv.quality import report
 from threedswap_ns.uv.sphere import unwrap_sphere
 
@@ -39,6 +41,15 @@ def test_an_atlas_is_even_whole_and_keeps_its_charts_apart(shape):
     corners, charts = surface.uvs.reshape(-1, 2) / per_length, surface.charts.repeat(3)
     for chart in range(1, charts.max() + 1):
         assert KDTree(corners[charts < chart]).query(corners[charts == chart])[0].min() > 0.9 * gutter_for(mesh)
+
+
+@pytest.mark.parametrize(("turn", "pinched"), [(6.2, True), (5.0, False)])
+def test_a_chart_whose_ends_meet_only_when_flat_is_pinched(turn, pinched):
+    """One turn of a spiral ramp, seen from above."""
+    angles, radii = np.meshgrid(np.linspace(0, turn, 40), [1.0, 1.2], indexing="ij")
+    vertices = np.stack([radii * np.cos(angles), radii * np.sin(angles), 0.1 * angles], -1).reshape(-1, 3)
+    ramp = Mesh(vertices, (np.array([[0, 1, 3], [0, 3, 2]]) + 2 * np.arange(39)[:, None, None]).reshape(-1, 3))
+    assert (pinches(ramp, ramp.corners[..., :2], 0.3) > 0) == pinched
 
 
 def test_the_sphere_map_covers_a_lumpy_ball_once():
