@@ -44,6 +44,8 @@ def test_it_is_adam_on_autograd_s_gradients():
 def test_means_and_harmonics_go_downhill_and_only_in_the_rows_asked_for():
     ours, camera, grad, state = scene()
     start = random_scene(0)[0]
+    # The optimiser does not move a surfel for the sake of the direction that its harmonics are seen from.
+    start.features_rest.data[:] = ours.features_rest[:] = 0
     render(start, camera, labels=torch.ones(120)).planes[: at.SUMS].backward(grad)
     step(ours, camera, grad, state, STILL._replace(means=1e-3, object_features_rest=1e-3), rows=60)
     for name in ("means", "features_rest"):
