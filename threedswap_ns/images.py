@@ -153,9 +153,9 @@ def read_image(
     return (pixels[..., :3] if pixels.shape[2] == 4 and pixels[..., 3].min() >= _OPAQUE else pixels) / 255
 
 
-def same_shape(first: Sequence[float], second: Sequence[float]) -> bool:
-    """Whether two sizes could be those of one picture, resized."""
-    return abs(math.log(first[0] / first[1] * second[1] / second[0])) < 0.03
+def same_shape(first: Sequence[float], second: Sequence[float], tolerance: float = 0.03) -> bool:
+    """Whether two sizes could be those of one picture, resized. `tolerance` is a share of the aspect ratio."""
+    return abs(math.log(first[0] / first[1] * second[1] / second[0])) < tolerance
 
 
 def over(image: Float[Tensor, "h w 3or4"], background: Float[Tensor, "h w 3"] | float) -> Float[Tensor, "h w 3"]:

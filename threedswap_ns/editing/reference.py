@@ -41,6 +41,12 @@ _BLUR = 1.5
 """In pixels. Differences finer than this may come from saving the file."""
 _STRONG_EDGES, _UNEDITED = 0.8, 0.25
 """Quantiles: of the edges whose ringing is measured, and of the differences that are taken to be no edit."""
+_FLAT = 0.01
+"""Added to a contrast before dividing by it, so that noise is no edge."""
+_RINGING_BLOCK = np.ones((9, 9), np.uint8)
+"""How far from an edge JPEG rings."""
+_SLIP, _NOTHING = 3, 1e-3
+"""Pixels inside the outline that may be left unpainted, and the painted share of the object that is no edit."""
 _RIM = 0.6
 """At an edit's rim, a pixel counts if its own difference is this much of the blurred one."""
 _FAINT, _OUTLINE = 0.05, 0.4
@@ -52,7 +58,7 @@ def _edges(image: Float[Tensor, "h w 3"], alpha: Float[Tensor, "h w"] | None) ->
     grey = (image.mean(-1) if alpha is None else alpha).cpu()[None, None]
     small = F.interpolate(grey, (_MATCH_SIDE, _MATCH_SIDE), mode="bilinear", antialias=True)[0, 0]
     slopes = torch.stack(torch.gradient(small))
-    return (slopes / (slopes.norm(dim=0) + 0.01)).flatten()
+    return (slopes / (slopes.norm(dim=0) + _FLAT)).flatten()
 
 
 def find_view(reference: Float[Tensor, "h w 3"], photos: Mapping[str, UInt8[Tensor, "y x 3or4"]]) -> str:
@@ -86,8 +92,8 @@ def changed_pixels(before: Float[Tensor, "h w 3"], after: Float[Tensor, "h w 3"]
     signed = (after - before).contiguous().cpu().numpy() * _NOTICED
     sharp, soft = np.abs(signed).max(-1), np.abs(cv2.GaussianBlur(signed, (0, 0), _BLUR)).max(-1)
     # That noise is greatest at the picture's own edges.
-    edges = cv2.morphologyEx(before.contiguous().cpu().numpy(), cv2.MORPH_GRADIENT, np.ones((9, 9), np.uint8)).max(-1)
-    ringing = np.quantile((soft / (edges + 0.01))[edges >= np.quantile(edges, _STRONG_EDGES)], _UNEDITED)
+    edges = cv2.morphologyEx(before.contiguous().cpu().numpy(), cv2.MORPH_GRADIENT, _RINGING_BLOCK).max(-1)
+    ringing = np.quantile((soft / (edges + _FLAT))[edges >= np.quantile(edges, _STRONG_EDGES)], _UNEDITED)
     noise = min(_MOST_FLOOR, _LEAST_FLOOR + _NOISE_FACTOR * float(np.quantile(soft, _UNEDITED)))
     floor = noise + min(_MOST_RINGING, _NOISE_FACTOR * float(ringing)) * edges
     # Blurring spreads an edit past its edge, so that edge is found in the sharp difference.
@@ -150,10 +156,10 @@ def edited_region(
     cosines = visibility(scene, reference.camera, texels.positions, texels.normals)
     painted = reference.at(changed[..., None], texels.positions)[:, 0]
     # An outline is rarely painted to the last pixel, so what is left there says nothing.
-    inner = reference.at(erode(scene.render(reference.camera).mask, 3)[..., None], texels.positions)[:, 0] > 0.5
+    inner = reference.at(erode(scene.render(reference.camera).mask, _SLIP)[..., None], texels.positions)[:, 0] > 0.5
     sure = ramp(cosines, *_DECISIVE) * torch.maximum(inner.float(), painted)
     share = float((painted * sure).sum() / sure.sum().clamp(min=1e-6))
-    if share < 1e-3:
+    if share < _NOTHING:
         raise UserError(
             "The reference changes nothing on the object. Paint on the object, or choose another with `box`."
         )

@@ -21,6 +21,8 @@ MOST_SPLATS = 1_000_000
 _THINNESS = math.log(1e-3)
 _TOLERANCE = 0.012
 """The deviation of the texture within a splat that is not worth splitting for."""
+_COARSENING = 0.95
+"""The factor by which all the divisions shrink until the splats are few enough."""
 _SMALLEST = 1.4
 """The least side of a part of a face, in texels."""
 _VIEWER_BLUR = 0.75
@@ -51,7 +53,7 @@ def _divisions(scene: Scene, bound: Surfels, most: int) -> Int[Tensor, "f"]:
     finest = (torch.from_numpy(scene.surface.areas).to(wanted).sqrt() / (_SMALLEST * scene.texels.width)).round()
     wanted = torch.minimum(wanted.nan_to_num(), finest)
     while wanted.ceil().clamp(min=1).square().sum() > max(most, len(bound)):
-        wanted *= 0.95
+        wanted *= _COARSENING
     return wanted.ceil().clamp(min=1).long()
 
 

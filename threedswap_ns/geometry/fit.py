@@ -27,22 +27,25 @@ RATES = Rates(
     features_rest=1e-3,
     object_features_rest=5e-3,
 )
-"""Many photos see the object, and what its harmonics do not explain would dent it, so they learn faster."""
+"""Adam's rates. The object's harmonics learn faster, because what they do not explain would dent it."""
 OBJECT_SHARE = 0.5
 """Many photos see the object, so it gets many steps, and shorter ones leave it smoother."""
 MEANS_DECAY = 1 / 30
 """The means' rate at the end, over that at the start."""
 SURFACE = Weights(normal=0.08, smoothness=0.04, distortion=1.5)
 OPACITY_WEIGHT = 1e-3
-COARSE_UNTIL, SURFACE_FROM, GROW_UNTIL, REFINE_UNTIL, SETTLE_FROM, ALL_HARMONICS_FROM = (
-    0.42,
-    0.04,
-    0.5,
-    0.84,
-    0.76,
-    0.25,
-)
-"""Fractions of the run."""
+"""Of Texture-GS's 0/1 loss."""
+SURFACE_FROM = 0.04
+"""This and the next five are fractions of the run. From this one the surface's losses apply."""
+ALL_HARMONICS_FROM = 0.25
+COARSE_UNTIL = 0.42
+"""Until then the photos are halved."""
+GROW_UNTIL = 0.5
+"""By then the surfels have reached their budget."""
+SETTLE_FROM = 0.76
+"""From then the rates fall."""
+REFINE_UNTIL = 0.84
+"""After that no surfel is split or dropped."""
 LAST_RATE = 0.05
 """The share of the rates that is left at the end, so that no one photo has the last word."""
 LEAST_OPACITY = 0.02, 0.05
@@ -55,6 +58,7 @@ RAREST = 0.1
 FAINTEST = 0.004
 """A hit that adds less than this to a pixel gets no gradient. At five times this, faint floaters stay for good."""
 REFINEMENTS, SHORTEST_INTERVAL = 40, 20
+"""How often in a run surfels are split and dropped, and the fewest steps between."""
 SMALLEST_SIDE, FEWEST_SURFELS = 128, 2000
 """Of a reduced photo, and of a budget."""
 _SAMPLED, _MARGIN = 7, 12

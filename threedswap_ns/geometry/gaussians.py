@@ -23,8 +23,14 @@ from threedswap_ns.progress import log
 from threedswap_ns.raster.harmonics import view_color
 from threedswap_ns.raster.render import Surfels, render
 
-_MATCHED_VIEWS, _WEIGHED_VIEWS = 5, 24
-_MATCH_SIDE, _WEIGH_SIDE = 64, 256
+_MATCHED_VIEWS, _MATCH_SIDE = 5, 64
+"""The photos that a placement is compared with, and their side."""
+_DETAIL_RADII, _CLEARLY_BETTER = (1, 5), 1e-3
+"""Pictures are compared between blurs of these radii. A later guess must win by the second."""
+_WEIGHED_VIEWS, _WEIGH_SIDE = 24, 256
+"""The photos in which a Gaussian's worth is measured, and their side."""
+_LEAST_ON_OBJECT = 0.1
+"""Where photos have alpha, a Gaussian must cover this much of the object for each pixel that it covers outside it."""
 _LEAST_CHANCE, _WIDENING = 0.1, 0.25
 """A Gaussian that is kept by chance widens by that chance to minus this power, and no further than at the least."""
 _LEAST_LIKENESS = 0.35
@@ -72,7 +78,7 @@ def _small(photos: Sequence[Photo], count: int, side: int) -> list[Photo]:
 def _detail(image: Float[Tensor, "h w 3"]) -> Float[Tensor, "3 h w"]:
     """Without the broad tones, which any scene with a sky and a floor would match."""
     planes = image.clamp(0, 1).permute(2, 0, 1)
-    return torch.sub(*(F.avg_pool2d(planes, 2 * r + 1, 1, r, count_include_pad=False) for r in (1, 5)))
+    return torch.sub(*(F.avg_pool2d(planes, 2 * r + 1, 1, r, count_include_pad=False) for r in _DETAIL_RADII))
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +100,7 @@ def best_placement(surfels: Surfels, guesses: Mapping[str, np.ndarray], photos: 
             weight = weight if photo.usable is None else weight * photo.floats(photo.usable)
             ours, theirs = (_detail(image) * weight for image in (render(placed, photo.camera).rgb, photo.rgb))
             scores.append(float(F.cosine_similarity(ours.flatten(), theirs.flatten(), dim=0)))
-        if best is None or np.median(scores) > best.likeness + 1e-3:
+        if best is None or np.median(scores) > best.likeness + _CLEARLY_BETTER:
             best = Placement(name, placed, float(np.median(scores)))
     assert best is not None
     return best
@@ -109,7 +115,7 @@ def most_useful(surfels: Surfels, photos: Sequence[Photo], most: int) -> Surfels
     for photo in _small(photos, _WEIGHED_VIEWS, _WEIGH_SIDE):
         shown = photo.alpha if photo.has_alpha else torch.ones_like(photo.rgb[..., 0])
         tally += lift(surfels, photo.camera, torch.stack([shown, 1 - shown]))
-    useful = tally[0] > 0.1 * tally[1]
+    useful = tally[0] > _LEAST_ON_OBJECT * tally[1]
     surfels, worth = surfels[useful], tally[0, useful]
     if len(surfels) <= most:
         return surfels

@@ -18,6 +18,7 @@ _GLIMPSE = 0.2
 _CELLS, _CELLS_PER_RADIUS, _LEAST_SHARE = 40, 5, 0.05
 """Clusters are found on a grid of so many cells to each side, and one with a lesser share of the votes is dropped."""
 _NEIGHBOURS = 5
+"""The seen surfels that an unseen one takes its label from."""
 
 
 @dataclass(frozen=True, eq=False)

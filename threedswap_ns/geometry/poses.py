@@ -12,15 +12,21 @@ from threedswap_ns.capture.photo import Viewpoint
 from threedswap_ns.raster.camera import Camera
 
 Posed = TypeVar("Posed", bound=Viewpoint)
+_AHEAD, _DOUBT = 3, 1e-3
+"""The focus is drawn, with the second weight, to a point the first times the cameras' spread in front of them."""
+_NEARER = 0.25
+"""The quantile of the cameras whose pixels set the size of detail."""
+_LEANING = 0.5
+"""The weight of a view's angle to the first view, beside that to its nearest."""
 
 
 def focus(cameras: Sequence[Camera]) -> Float[Tensor, "3"]:
     """The point nearest to all the optical axes. Where those are parallel, a point in front of the cameras."""
     eyes, axes = torch.stack([c.position for c in cameras]), torch.stack([c.rotation[2] for c in cameras])
     across = torch.eye(3).to(axes) - axes[:, :, None] * axes[:, None]
-    guess, doubt = eyes.mean(0) + axes.mean(0) * 3 * eyes.std(0, correction=0).norm(), 1e-3
+    guess = eyes.mean(0) + axes.mean(0) * _AHEAD * eyes.std(0, correction=0).norm()
     return torch.linalg.solve(
-        across.mean(0) + doubt * torch.eye(3).to(axes), (across @ eyes[..., None]).mean(0)[:, 0] + doubt * guess
+        across.mean(0) + _DOUBT * torch.eye(3).to(axes), (across @ eyes[..., None]).mean(0)[:, 0] + _DOUBT * guess
     )
 
 
@@ -32,7 +38,7 @@ def viewing_distance(cameras: Sequence[Camera]) -> float:
 def pixel_size(cameras: Sequence[Camera], point: Float[Tensor, "3"]) -> float:
     """The width in the world of a pixel at `point`, for the nearer of the cameras."""
     sizes = torch.stack([(c.position - point).norm() / (c.fx * c.fy) ** 0.5 for c in cameras])
-    return float(sizes.quantile(0.25))
+    return float(sizes.quantile(_NEARER))
 
 
 def angles_between(cameras: Sequence[Camera], point: Float[Tensor, "3"]) -> Float[Tensor, "n n"]:
@@ -61,7 +67,7 @@ def outward(angles: Float[Tensor, "n n"], views: Sequence[int]) -> list[int]:
     """The views from the first outward: each is the nearest to those before it, leaning toward the first."""
     order, waiting = [views[0]], list(views[1:])
     while waiting:
-        cost = angles[order][:, waiting].amin(0) + 0.5 * angles[order[0], waiting]
+        cost = angles[order][:, waiting].amin(0) + _LEANING * angles[order[0], waiting]
         order.append(waiting.pop(int(cost.argmin())))
     return order
 

@@ -18,8 +18,11 @@ from threedswap_ns.raster.render import Surfels
 
 _FEWEST = 50
 _HULL_VIEWS, _HULL_SIDE = 48, 128
+"""The photos that carve the hull, and the side at which they are matched."""
 _MATCHED_VIEWS, _MATCHED_SIDE = 100, 192
+"""The same for photos without alpha."""
 _NEIGHBOURS = 10
+"""The points whose plane a first surfel lies in."""
 _WIDE_GAP = 4.0
 """In pixels of the matched pictures."""
 _HULL_GRIDS, _HULL_REACH = (48, 64), 0.7

@@ -53,7 +53,8 @@ class Sam:
 
         with _loading(name, "segmenter", "`masks`"):
             self.model = load_network(Sam2Model, name, device)
-        self.half = device.type == "cuda" or torch.cpu._is_avx512_bf16_supported()
+        native = torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu._is_avx512_bf16_supported()
+        self.half = device.type == "cuda" or native
 
     @torch.no_grad()
     def look(self, image: Float[Tensor, "h w 3"]) -> Callable[[Prompt], Candidates]:

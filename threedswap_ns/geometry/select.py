@@ -23,22 +23,31 @@ Seed = tuple[Photo, Float[Tensor, "h w"]]
 """A photo, and the object in it."""
 
 _VIEWS, _SEARCHED_VIEWS = 16, 4
+"""The photos that the object is followed through, and those in which the default object is looked for."""
 _SEED_TRUST = 4.0
+"""The seed's votes count this many times."""
 _LEAST_DETECTION = 0.03
+"""The detector's score under which no photo shows the words."""
 _EDGE, _SHIFTS = 0.2, ((0, 0), (-0.08, 0.04), (0.08, 0.04))
 """In the photo's size: how far from its edge the focus is taken to be, and where round it SAM is asked."""
 _CUT_OFF = 3.0
 """A mask that covers one part in so many of the photo's border is worth nothing."""
 _SPECK = 0.005
+"""Islands and holes under this share of a mask are removed."""
 _POINTS_ON, _POINTS_OFF, _POINT_SPACING = 5, 4, 0.7
+"""A prompt's points, and their least distance over that of an even spread."""
 _KNOWN = 0.6
 """The share of a pixel from which it is known to be on the object, or off it."""
 _OUTLIERS, _REACH, _SAMPLED = 3.0, 1.2, 500
 """In the known part's median radius: beyond what a surfel is a stray, and how far from it the object may go on."""
 _BOX_STRAYS, _BOX_MARGIN = 0.001, 0.03
+"""A prompt's box leaves out this share of the known surfels on each side, and grows by this share of its size."""
+_SEED_MARGIN, _BACK = 3, 0.5
+"""Pixels round the seed that rule nothing out, and how deep its neighbours are taken to be, in the seed's size."""
 _CONFIDENCE_WORTH, _SIZE_WORTH, _MOST_GROWTH = 0.15, 0.3, 1.1
 """Beside an answer's agreement with what is known."""
 _LEAST_AGREEMENT, _TRUST_POWER = 0.5, 4
+"""An answer that agrees less is dropped. The votes of the others count as their agreement to this power."""
 
 
 def seed_in_box(segmenter: Segmenter, photo: Photo, box: Float[Tensor, "4"]) -> Seed:
@@ -138,10 +147,10 @@ def _follow(
 
 def _beside(surfels: Surfels, seed: ObjectMask) -> Float[Tensor, "n"]:
     """The surfels of the things that the seed shows not to be the object, their backs included."""
-    images = torch.stack([dilate(seed.mask, 3), render(surfels, seed.camera, sh_degree=0).depth])
+    images = torch.stack([dilate(seed.mask, _SEED_MARGIN), render(surfels, seed.camera, sh_degree=0).depth])
     found, depths, inside = look_up(seed.camera, images, surfels.means)
     size = float(seed.mask.sum().sqrt()) / seed.camera.fx * depths
-    return (inside & (found[:, 0] < 0.5) & (depths < found[:, 1] + 0.5 * size)).float()
+    return (inside & (found[:, 0] < 0.5) & (depths < found[:, 1] + _BACK * size)).float()
 
 
 @torch.no_grad()

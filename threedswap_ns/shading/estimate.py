@@ -21,10 +21,15 @@ from threedswap_ns.raster.render import Surfels, render
 from threedswap_ns.uv.texels import Texels
 
 _LIGHTS, _SHADOW_SIDE, _PAIRS, _STEPS = 48, 192, 20_000, 150
+"""The distant lights, a shadow map's side, the pairs of points that are compared, and Adam's steps."""
 _FAR = 12.0
 """The distance of the cameras that draw shadows, in radii of the object."""
 _CASTER_REACH, _WIDEST_CASTER = 1.3, 0.2
 """In radii of the object. Surfels that are further or wider cast no shadow: they may be floaters."""
+_SHADOW_SPAN = 2.2
+"""The width that a shadow map covers, in radii of the object."""
+_SHADOW_BLUR, _NORMAL_BLUR, _COLOR_BLUR = 2, 1, 0.5
+"""In edges of the mesh."""
 _SHADOW_BIAS = 2
 """In pixels of a shadow map, so that a surface does not shade itself."""
 _HOLLOW_REACHES, _HOLLOW_GAIN = (2, 5, 12), 5
@@ -65,7 +70,7 @@ def _basis(
     radius = float((points - centre).norm(dim=-1).max())
     near = (surfels.means - centre).norm(dim=-1) < _CASTER_REACH * radius
     casters = surfels[near & (surfels.scales.amax(1).exp() < _WIDEST_CASTER * radius)]
-    directions, pixel = _directions(_LIGHTS).to(points), 2.2 * radius / _SHADOW_SIDE
+    directions, pixel = _directions(_LIGHTS).to(points), _SHADOW_SPAN * radius / _SHADOW_SIDE
     cosines, open_sky = normals @ directions.T, []
     for direction in directions:
         eye = centre + _FAR * radius * direction
@@ -74,7 +79,7 @@ def _basis(
         blockers = shadow_map.depth.where(shadow_map.alpha > 0.5, 2 * _FAR * radius)
         found, depths, _ = look_up(camera, blockers[None], points + _SHADOW_BIAS * pixel * normals)
         open_sky.append(depths < found[:, 0] + _SHADOW_BIAS * pixel)
-    reached = texels.blur(torch.stack(open_sky, 1).float(), reach=2)
+    reached = texels.blur(torch.stack(open_sky, 1).float(), _SHADOW_BLUR)
     return torch.cat([cosines.clamp(min=0) * reached, (1 + cosines) / 4, torch.ones_like(cosines[:, :1])], 1)
 
 
@@ -132,9 +137,9 @@ def estimate_shading(
     Only vertices with some weight in `seen` are evidence.
     """
     points, normals = (torch.from_numpy(v).to(texture) for v in (texels.surface.vertices, texels.surface.normals))
-    basis = _basis(surfels, texels, points, F.normalize(texels.blur(normals, reach=1), dim=-1))
+    basis = _basis(surfels, texels, points, F.normalize(texels.blur(normals, _NORMAL_BLUR), dim=-1))
     hollows = _hollows(texels, points, normals, sky=basis[:, :_LIGHTS].sum(1) * 4 / _LIGHTS)
-    colors = texels.spread(texels.from_image(texture), torch.ones_like(texels.shares[:, 0]), reach=0.5)
+    colors = texels.spread(texels.from_image(texture), torch.ones_like(texels.shares[:, 0]), _COLOR_BLUR)
     brightness = colors.mean(1).clamp(min=_BLACK)
     evidence = seen * (colors.mean(1) > _DARKEST) * (colors.amax(1) < _BRIGHTEST) + 1e-6
     pairs = _draw_pairs(texels, evidence)

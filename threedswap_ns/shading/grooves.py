@@ -24,13 +24,14 @@ _DEEPEST, _GAIN = 1.2, 1.3
 """The most that a groove darkens, as a logarithm, and the factor that makes up for the blur."""
 _BLACK, _GREYING = 0.02, 0.05
 """Added to brightnesses before their ratio is taken, and to colours before their tint is."""
-_GRAIN_FACTOR, _LEAST_GRAIN = 1.5, 0.02
-"""Depths up to this times the upper quartile, plus the least, are the old material's grain."""
-_TINT_GAP = 0.24
-"""Tints this far apart are different paints. A groove's is within half of it of its sides'."""
+_GRAIN_FACTOR, _GRAIN_QUANTILE, _LEAST_GRAIN = 1.5, 0.75, 0.02
+"""Depths up to this times their quantile, plus the least, are the old material's grain."""
+_TINT_GAP, _GROOVE_TINT = 0.24, (0.06, 0.12)
+"""Tints the first apart are different paints. Between the second from its sides', a line stops being a groove."""
 _MANY_COLORS = 0.04, 0.08
 """The shares of other paints between which an object's lines come to be taken for print."""
 _SAMPLES = 100_000
+"""Texels from which the grain and the other paints are judged."""
 
 
 def _tints(colors: Float[Tensor, "k 3"]) -> Float[Tensor, "k 3"]:
@@ -44,7 +45,7 @@ def _darkening(colors: Float[Tensor, "k 3"], sides: UInt8[Tensor, "k 3"], closed
     level = torch.minimum(closed, around.mean(1, keepdim=True))
     depths = ((level + _BLACK) / (colors.mean(1, keepdim=True) + _BLACK)).log().clamp(0, _DEEPEST)
     gaps = (_tints(colors) - _tints(around)).norm(dim=-1, keepdim=True)
-    return torch.cat([depths, 1 - ramp(gaps, _TINT_GAP / 4, _TINT_GAP / 2)], 1)
+    return torch.cat([depths, 1 - ramp(gaps, *_GROOVE_TINT)], 1)
 
 
 @lru_cache(1)
@@ -63,7 +64,7 @@ def groove_depths(texels: Texels, captured: Float[Tensor, "side side 3"]) -> Flo
     depths, alike = in_pieces(_darkening, colors, sides, closed).split(1, 1)
     del colors, closed
     some = slice(None, None, len(depths) // _SAMPLES + 1)
-    grain, tints = _GRAIN_FACTOR * depths[some].quantile(0.75) + _LEAST_GRAIN, _tints(sides[some] / 255)
+    grain, tints = _GRAIN_FACTOR * depths[some].quantile(_GRAIN_QUANTILE) + _LEAST_GRAIN, _tints(sides[some] / 255)
     strangers = ((tints - tints.median(0).values).norm(dim=-1) > _TINT_GAP).float().mean()
     lines = texels.from_image(without_specks(texels.to_image(depths > grain)[..., 0], _SHORTEST))
     return (depths - grain).clamp_(min=0).mul_(lines).mul_(alike).mul_(_GAIN * (1 - ramp(strangers, *_MANY_COLORS)))

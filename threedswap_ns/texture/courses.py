@@ -20,6 +20,12 @@ _BELIEF = 1.5
 """The weight of a course's colour, beside that of the patches already laid."""
 _WALL, _TOP = (0.8, 0.65), (0.9, 0.96)
 """The heights of a normal between which a surface becomes a wall, and those between which it becomes a level top."""
+_FEWEST, _SPARSE_ROW = 100, 0.1
+"""The texels that courses need as evidence, and the share of a typical row's under which a row is not known."""
+_SAMPLED = 4
+"""One column of a swatch in so many is read."""
+_PERIODS = 0.25, 0.75
+"""The shares of a swatch's height between which its period is looked for."""
 
 
 def steepness(normals: Float[ndarray, "*n 3"]) -> Float[ndarray, "*n"]:
@@ -42,7 +48,7 @@ def _profile(
     if shared <= _LEAST_EXPLAINED * np.square(colors - tones[rows, right.astype(int)]).sum(1).mean() + 1e-6:
         return None
     totals = sums[..., 3].sum(1)
-    return colors.mean(0) + fine.sum(1) / np.maximum(totals, 1)[:, None], totals > 0.1 * np.median(totals)
+    return colors.mean(0) + fine.sum(1) / np.maximum(totals, 1)[:, None], totals > _SPARSE_ROW * np.median(totals)
 
 
 def courses_on_surface(
@@ -55,7 +61,7 @@ def courses_on_surface(
     """From the known texels. Positions are in texels."""
     heights, steep = positions[:, 2] - positions[:, 2].min(), steepness(normals)
     used = known & (steep > 0.5)
-    if used.sum() < 100 or (found := _profile(heights[used], positions[used] @ right, colors[used])) is None:
+    if used.sum() < _FEWEST or (found := _profile(heights[used], positions[used] @ right, colors[used])) is None:
         return None
     rows = heights.astype(int).clip(max=len(found[0]) - 1)
     return found[0].astype(np.float32)[rows], _BELIEF * steep * found[1][rows] * (heights < len(found[0]))
@@ -69,11 +75,11 @@ def courses_of_swatch(
     right: Float[ndarray, "3"],
 ) -> Guide | None:
     """From a swatch's rows, repeated where they best repeat: down the object, and along `right` on top of it."""
-    y, x = np.nonzero(usable[:, ::4])
-    if len(y) < 100 or (found := _profile(y - y.min(), x, colors[y, 4 * x])) is None:
+    y, x = np.nonzero(usable[:, ::_SAMPLED])
+    if len(y) < _FEWEST or (found := _profile(y - y.min(), x, colors[y, _SAMPLED * x])) is None:
         return None
     profile = found[0]
-    spacings = range(max(1, len(profile) // 4), 3 * len(profile) // 4 + 1)
+    spacings = range(max(1, int(_PERIODS[0] * len(profile))), int(_PERIODS[1] * len(profile)) + 1)
     period = min(spacings, key=lambda lag: np.square(profile[lag:] - profile[:-lag]).mean())
     flat = np.clip((np.abs(normals[:, 2]) - _TOP[0]) / (_TOP[1] - _TOP[0]), 0, 1)
     depths = np.where(flat > 0, positions @ np.cross(right, [0, 0, 1]).astype(np.float32), -positions[:, 2])

@@ -17,8 +17,12 @@ from threedswap_ns.texture.scene import PlainScene, Scene
 
 HIGHLIGHT = 1.0, 0.1, 0.6
 """The pink that shows which part of a scene is the object."""
+_HIGHLIGHT_SHARE = 0.6
 _SIDE = 768
+"""Of a preview's texture."""
 _SQUARES, _SQUARE_SIDE = 32, 32
+_SATURATION, _DARKENING, _GREY = 0.8, 0.6, 0.92
+"""Of the checker: its hues, the brightness that they lose from top to bottom, and the squares between them."""
 
 
 class MaterialPreview:
@@ -51,14 +55,16 @@ class MaterialPreview:
 def highlighted(scene: PlainScene) -> PlainScene:
     """With the object in pink."""
     surfels = scene.plain().surfels
-    colors = surfels.features_dc.lerp(rgb_to_sh(scene.labels.new_tensor(HIGHLIGHT)), 0.6 * scene.labels[:, None])
+    colors = surfels.features_dc.lerp(
+        rgb_to_sh(scene.labels.new_tensor(HIGHLIGHT)), _HIGHLIGHT_SHARE * scene.labels[:, None]
+    )
     return PlainScene(replace(surfels, features_dc=colors), scene.labels)
 
 
 def checker(device: torch.device) -> Float[Tensor, "size size 3"]:
     """Squares whose hue follows u and whose brightness follows v, so that stretch and seams both show."""
     steps = torch.arange(_SQUARES)
-    hues = torch.tensor([colorsys.hsv_to_rgb(step / _SQUARES, 0.8, 1) for step in range(_SQUARES)])
-    colors = hues * (1 - 0.6 * steps / _SQUARES)[:, None, None]
-    squares = colors.where(((steps + steps[:, None]) % 2 == 0)[..., None], 0.92)
+    hues = torch.tensor([colorsys.hsv_to_rgb(step / _SQUARES, _SATURATION, 1) for step in range(_SQUARES)])
+    colors = hues * (1 - _DARKENING * steps / _SQUARES)[:, None, None]
+    squares = colors.where(((steps + steps[:, None]) % 2 == 0)[..., None], _GREY)
     return squares.repeat_interleave(_SQUARE_SIDE, 0).repeat_interleave(_SQUARE_SIDE, 1).to(device)

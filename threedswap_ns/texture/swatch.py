@@ -24,6 +24,16 @@ _SOLID, FAINTEST = 0.9, 0.02
 """A material is used where its alpha is the first times its greatest, as a layer may be faded, and over the second."""
 _MOST_STRETCH, _DENSITIES = 1.7, (0.55, 1.8)
 """A part of a view that is laid flat within these is true to its shape."""
+_DISTORTION_BLUR, _LEAST_TRUE = (9, 9), 0.3
+"""The texels over which distortion is averaged, and the share that must be true to shape for the rest to be left out."""
+_TOP_WEIGHT, _TOP_POWER = 3, 16
+"""`right` outweighs the level direction by the first times the normal's height to the second."""
+_LONGEST_EDGE, _JUMP = 3, 4
+"""A jump in depth: an edge over the first times the median, or a bend of over the second, in pixels, once flat."""
+_LEAST_TILT_DIVISOR = 0.1
+"""Bounds the tilt of the camera's right where a normal points away from it."""
+_ANCHOR, _SPREAD = 1e-6, 1.5
+"""Separate pieces are held by the first weight to where the view has them, times the second so that they lie apart."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +71,7 @@ def grain(
     level = np.cross([0.0, 0.0, 1.0], normals)
     along = right - normals * (normals @ right)[..., None]
     along *= np.where((along * level).sum(-1, keepdims=True) < 0, -1, 1)
-    across = unit(level + 3 * normals[..., 2:] ** 16 * along + 1e-6)
+    across = unit(level + _TOP_WEIGHT * normals[..., 2:] ** _TOP_POWER * along + 1e-6)
     return across, np.cross(across, normals)
 
 
@@ -74,7 +84,7 @@ def _grid_mesh(points: Float[ndarray, "h w 3"], usable: Bool[ndarray, "h w"]) ->
     faces = np.concatenate([np.stack([a, c, b], -1), np.stack([b, c, d], -1)]).reshape(-1, 3)
     mesh = Mesh(points[y, x].reshape(-1, 3).astype(float), faces[usable[y, x].ravel()[faces].all(1)])
     longest = np.linalg.norm(mesh.corners - np.roll(mesh.corners, 1, 1), axis=-1).max(1, initial=0)
-    kept = longest < 3 * np.median(longest) if len(longest) else longest > 0
+    kept = longest < _LONGEST_EDGE * np.median(longest) if len(longest) else longest > 0
     used, faces = np.unique(mesh.faces[kept], return_inverse=True)
     return Mesh(mesh.vertices[used], faces.reshape(-1, 3)), np.stack([x, y], -1).reshape(-1, 2)[used].astype(float)
 
@@ -98,7 +108,9 @@ def flatten_view(
     facing = unit(normals[pixels[first, 1].astype(int), pixels[first, 0].astype(int)].astype(float))
     edges, (right, _, forward) = mesh.vertices[second] - mesh.vertices[first], axes
     # The camera's own right, tilted with the surface, has no whirl on top of the object as the grain has.
-    tilted = right - (facing - forward) * ((facing @ right) / np.maximum(1 - facing @ forward, 0.1))[:, None]
+    tilted = (
+        right - (facing - forward) * ((facing @ right) / np.maximum(1 - facing @ forward, _LEAST_TILT_DIVISOR))[:, None]
+    )
     across, down = grain(facing, right) if level else (tilted, np.cross(tilted, facing))
     wanted = (
         np.stack([(edges * across).sum(1), (edges * down).sum(1)], -1) * np.where(across @ right < 0, -1, 1)[:, None]
@@ -108,13 +120,9 @@ def flatten_view(
     differences = scipy.sparse.csr_array(
         (np.repeat([-1.0, 1.0], len(first)), (rows, np.concatenate([first, second]))), shape
     )
-    # Separate pieces stay roughly where the view has them.
-    spacing, anchor = (
-        np.median(np.linalg.norm(edges, axis=1) / np.linalg.norm(pixels[second] - pixels[first], axis=1)),
-        1e-6,
-    )
-    system = differences.T @ differences + anchor * scipy.sparse.eye_array(len(pixels))
-    flat = splu(system.tocsc(), "MMD_AT_PLUS_A").solve(differences.T @ wanted + anchor * 1.5 * spacing * pixels)
+    spacing = np.median(np.linalg.norm(edges, axis=1) / np.linalg.norm(pixels[second] - pixels[first], axis=1))
+    system = differences.T @ differences + _ANCHOR * scipy.sparse.eye_array(len(pixels))
+    flat = splu(system.tocsc(), "MMD_AT_PLUS_A").solve(differences.T @ wanted + _ANCHOR * _SPREAD * spacing * pixels)
     corners = (flat - flat.min(0))[mesh.faces]
     width, height = np.minimum(corners.max((0, 1)).astype(int) + 2, 2 * _LARGEST)
     owners, counts = fill_triangles(corners, height, width)
@@ -123,10 +131,10 @@ def flatten_view(
     source = (to_pixels[..., 0] * x[..., None] + to_pixels[..., 1] * y[..., None] + to_pixels[..., 2]).astype(
         np.float32
     )
-    density, stretch = (cv2.blur(values.clip(0, 4)[owners], (9, 9)) for values in distortion(mesh, corners))
-    jumps = np.abs(cv2.Laplacian(source, cv2.CV_32F)).max(-1) > 4
+    density, stretch = (cv2.blur(values.clip(0, 4)[owners], _DISTORTION_BLUR) for values in distortion(mesh, corners))
+    jumps = np.abs(cv2.Laplacian(source, cv2.CV_32F)).max(-1) > _JUMP
     covered = (counts == 1) & ~jumps
     true_to_shape = covered & (stretch < _MOST_STRETCH) & (density > _DENSITIES[0]) & (density < _DENSITIES[1])
     colors = cv2.remap(image, source[..., 0], source[..., 1], cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
-    chosen = true_to_shape if true_to_shape.sum() > 0.3 * covered.sum() else covered
+    chosen = true_to_shape if true_to_shape.sum() > _LEAST_TRUE * covered.sum() else covered
     return Swatch(colors, chosen) if chosen.any() else None

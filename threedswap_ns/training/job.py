@@ -28,7 +28,7 @@ from threedswap_ns.training import sheets
 from threedswap_ns.training.images import TrainingImages
 from threedswap_ns.training.options import ObjectOptions, SwapOptions
 from threedswap_ns.training.plan import Asked, Plan, remaining
-from threedswap_ns.training.reconstruction import HEAD_START, UNWRAP_AT, Reconstruction
+from threedswap_ns.training.reconstruction import CHOOSE_AT, FLATTENED_AT, HEAD_START, UNWRAP_AT, Reconstruction
 from threedswap_ns.training.request import Request, plan_swap
 from threedswap_ns.training.selection import Chooser, make_chooser, mask_digests, object_digest
 from threedswap_ns.training.settings import Settings, settle
@@ -141,7 +141,8 @@ class Job:
             scene, fraction = loaded.scene.unedited().plain().snapshot(), UNWRAP_AT
         else:
             scene, fraction = replace(loaded.scene, surfels=loaded.scene.surfels.clone()), 0.0
-        reconstruction = Reconstruction(scene, photos, plan.settings, choose, fraction)
+        choose_at = FLATTENED_AT if plan.settings.load_splat else CHOOSE_AT
+        reconstruction = Reconstruction(scene, photos, plan.settings, choose, fraction, choose_at=choose_at)
         if loaded and loaded.fitting and plan.start == "checkpoint":
             reconstruction.resume(loaded.fitting)
         return reconstruction

@@ -24,8 +24,8 @@ from threedswap_ns.uv.sphere import unwrap_sphere
 
 CHOOSE_AT, UNWRAP_AT = 0.2, 0.72
 """Fractions of the run."""
-HEAD_START, _FLATTENING = COARSE_UNTIL, 0.05
-"""The fraction of a run that trained Gaussians save, and that in which they flatten before the object is chosen."""
+HEAD_START, FLATTENED_AT = COARSE_UNTIL, COARSE_UNTIL + 0.05
+"""The fraction of a run that trained Gaussians save, and that by which they are flat enough to choose the object."""
 UNWRAPS: dict[str, Unwrap] = {"atlas": unwrap_atlas, "sphere": unwrap_sphere}
 _DRAFT_VIEWS, _DRAFT_FACES = 20, 6000
 _NEAR = 0.5
@@ -42,6 +42,8 @@ class Reconstruction:
         settings: Settings,
         choose: Chooser | None,
         fraction: float = 0.0,
+        *,
+        choose_at: float = CHOOSE_AT,
     ) -> None:
         """Without `choose`, the scene's labels stand. `fraction` is the part of the run that is behind it.
 
@@ -51,7 +53,7 @@ class Reconstruction:
         self._budget = budget_for(photos, settings.surfels_per_pixel, settings.most_surfels)
         self._object_masks: list[ObjectMask] = []
         self._result: PlainScene | None = None
-        self._choose_step = int(settings.steps * (fraction + _FLATTENING if fraction == HEAD_START else CHOOSE_AT))
+        self._choose_step = int(settings.steps * choose_at)
         self._draft: Scene | None = None
         self._snapshot: tuple[object, PlainScene] | None = None
         if choose:

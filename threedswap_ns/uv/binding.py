@@ -17,6 +17,8 @@ HIDDEN = -12.0
 GROWTH = 1.4
 """How much wider than that a surfel may grow, and stay within the gutter."""
 _OPACITY = 0.98
+_CORNER_VARIANCE = 2 / 27**0.5
+"""Of an equilateral triangle's corners in every direction, over its area."""
 _ON_SURFACE = 0.7
 """In gutters."""
 
@@ -30,8 +32,7 @@ def bind_surfels(surface: Surface, sh_degree: int) -> tuple[Surfels, Float[Tenso
     normals = unit(surface.normals[surface.faces].sum(1) + unit(surface.area_vectors))
     across = np.eye(3) - normals[:, :, None] * normals[:, None]
     offsets = (surface.corners - surface.centres[:, None]) @ across
-    # An equilateral triangle's corners have a variance of 0.385 times its area in every direction.
-    shape = offsets.transpose(0, 2, 1) @ offsets / 3 / 0.385
+    shape = offsets.transpose(0, 2, 1) @ offsets / 3 / _CORNER_VARIANCE
     around = (surface.incidence.T @ (surface.incidence @ surface.areas)) / (
         surface.incidence.T @ surface.incidence.sum(1)
     )

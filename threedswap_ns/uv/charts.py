@@ -20,6 +20,8 @@ Chart = tuple[Int[ndarray, "f"], Flat]
 _PATCHES, _FEWEST_PATCH_FACES = 100, 20
 _TURN_COST = 0.08
 """What a turn of one radian between faces counts for, in the square root of the mesh's area."""
+_SMALL_FIRST, _CREASE_AVERSION = 0.25, 2
+"""A merge's merit falls with the area to the first power, and with the second times a border's concavity."""
 _PINCH = 0.7
 """In gutters: how much nearer two places of a rim may be when flat than on the surface."""
 _STRAIN, _PATCH_STRAIN, _OVERLAP = 0.03, 0.1, 0.002
@@ -93,7 +95,9 @@ def cut_into_charts(mesh: Mesh, gutter: float, progress: Progress) -> list[Chart
     concave = ((normals[first] - normals[second]) * unit(mesh.centres[second] - mesh.centres[first])).sum(1)
     lengths = np.linalg.norm(mesh.corners[first, edge] - mesh.corners[first, (edge + 1) % 3], axis=1)
     borders: dict[int, dict[int, float]] = defaultdict(lambda: defaultdict(float))
-    for a, b, length in zip(labels[first], labels[second], lengths * np.exp(-2 * concave.clip(0)), strict=True):
+    for a, b, length in zip(
+        labels[first], labels[second], lengths * np.exp(-_CREASE_AVERSION * concave.clip(0)), strict=True
+    ):
         if min(a, b) >= 0:
             borders[int(a)][int(b)] += length
     areas = {label: mesh.areas[faces].sum() for label, (faces, _) in charts.items()}
@@ -101,7 +105,7 @@ def cut_into_charts(mesh: Mesh, gutter: float, progress: Progress) -> list[Chart
 
     def offer(a: int, b: int) -> tuple[float, int, int]:
         """Small charts with long shared borders go first, which keeps charts round."""
-        return -borders[a][b] / (min(areas[a], areas[b]) ** 0.5 * (areas[a] + areas[b]) ** 0.25), a, b
+        return -borders[a][b] / (min(areas[a], areas[b]) ** 0.5 * (areas[a] + areas[b]) ** _SMALL_FIRST), a, b
 
     queue = sorted(offer(a, b) for a in list(borders) for b in borders[a] if a < b)
     start = joined = len(charts)

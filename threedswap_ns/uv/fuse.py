@@ -22,17 +22,24 @@ from threedswap_ns.raster.vectors import dot, plus, to_camera
 from threedswap_ns.uv.mesh import Mesh, unit
 
 _VOXEL_PIXELS, _MOST_VOXELS = 2.0, 8e6
+"""A voxel's width in pixels, unless that makes too many."""
 _BAND = 3.0
 """Voxels on each side of the surface in which a view's depth counts."""
 _GRAZING, _EMPTY_WEIGHT = np.float32(0.15), np.float32(0.3)
-_SMALLEST_PART = 0.01
+"""The least cosine that weighs a view, and the weight of a view that sees through a voxel."""
+_FAR_AHEAD = np.float32(3)
+"""In bands along the ray. A voxel this far before the surface is empty, however slanted that is."""
+_SMALLEST_PART, _SLIVER = 0.01, 1e-3
+"""A piece under the first share of the area is dropped, and so is a face under the second share of the mean."""
 _SMOOTHING, _FILLING, _FILLING_SHARE = 0.6, 2.5, 0.02
 """The deviations, in voxels, of the field's blur and of the fainter one that fills what no view saw."""
 _LEAST_WEIGHT = 2e-3
+"""A voxel with less has not been seen."""
 _BOUNDS_VIEWS, _CLEARLY_OBJECT, _STRAYS, _MARGIN = 16, 0.8, 0.002, 0.08
 """The volume holds what these views clearly show as the object, less a share of strays, with a margin of its size."""
 _FEWEST_POINTS, _FEWEST_FACES = 10, 20
 _RELAXATIONS, _RELAXATION = 3, 0.6
+"""How often, and how far, each vertex moves toward the middle of its neighbours."""
 _FACED, _LEAST_FACED = (0.1, 0.4), 0.05
 """The cosines between which a vertex goes from being guessed to being seen, and the least hold that one has."""
 _NORMAL_REACH, _SMOOTHING_REACH = 4, 0.45
@@ -61,7 +68,7 @@ def _integrate(
         normal = planes[at.NORMAL, row, pixel], planes[at.NORMAL + 1, row, pixel], planes[at.NORMAL + 2, row, pixel]
         facing = max(abs(dot(normal, p)) / p[2], _GRAZING)
         distance, weight = ahead * facing, facing * min(ONE + ahead * HALF, ONE)
-        if distance >= ONE or ahead > np.float32(3):
+        if distance >= ONE or ahead > _FAR_AHEAD:
             distance, weight = ONE, _EMPTY_WEIGHT
         elif abs(distance) < HALF:
             volume[i, j, k, 2] += weight * planes[at.MASK, row, pixel] / planes[at.ALPHA, row, pixel]
@@ -150,4 +157,4 @@ def laplacian_smooth(mesh: Mesh, eyes: Float[ndarray, "c 3"]) -> Mesh:
     facing = np.max([(unit(eye - mesh.vertices) * normals).sum(1) for eye in eyes], 0)
     weights = np.where(igl.is_border_vertex(mesh.faces), 1, np.interp(facing, _FACED, (0, 1)).clip(_LEAST_FACED) ** 2)
     smoothed = Mesh(mesh.diffuse(mesh.vertices * weights[:, None], weights, _SMOOTHING_REACH), mesh.faces)
-    return _main_parts(smoothed.part(smoothed.areas > 1e-3 * smoothed.areas.mean()))
+    return _main_parts(smoothed.part(smoothed.areas > _SLIVER * smoothed.areas.mean()))

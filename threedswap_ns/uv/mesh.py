@@ -12,6 +12,9 @@ from jaxtyping import Bool, Float, Int
 from numpy import ndarray
 from scipy.sparse.linalg import splu
 
+_STIFFNESS = 0.3
+"""Times a blur's reach squared, the weight of the Laplacian that blurs about that far."""
+
 
 def unit(vectors: Float[ndarray, "*n d"]) -> Float[ndarray, "*n d"]:
     return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)
@@ -66,7 +69,7 @@ class Mesh:
         """`sums` / `weights`, blurred over `reach` edges where the weight is one, and carried on where it is none."""
         # A part with no weight at all takes the mean of the rest.
         mean, doubt = sums.sum(0) / max(weights.sum(), 1e-12), 1e-7
-        system = scipy.sparse.diags_array(weights + doubt) + 0.3 * reach**2 * self.laplacian
+        system = scipy.sparse.diags_array(weights + doubt) + _STIFFNESS * reach**2 * self.laplacian
         solver = splu(system.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0, options={"SymmetricMode": True})
         return np.ascontiguousarray(solver.solve(sums + doubt * mean))
 

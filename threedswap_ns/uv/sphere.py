@@ -10,7 +10,13 @@ from torch import Tensor, nn
 from threedswap_ns.progress import Progress
 from threedswap_ns.uv.mesh import Mesh, Surface
 
-_WIDTH, _BATCH = 128, 1024
+_WIDTH, _BATCH, _RATE, _STEPS = 128, 1024, 3e-3, 1500
+"""The networks' width, the points in a step, Adam's first rate, and its steps."""
+_GRID_SIDES, _FEATURES = (4, 8, 16), 4
+_INPUT_GAIN, _FIRST_RADIUS = 3, 0.5
+"""Inputs are scaled by the first, to reach the activations' bends. φ⁻¹ starts as a sphere of the second."""
+_LEAST_OUTWARD = 0.1
+"""Bounds the projection onto a side, for the corner of a face that φ stretches round the sphere."""
 # Right, down and outward for each side, seen from outside: -X, -Y, +X, +Y, +Z, -Z.
 _SIDES = np.array(
     [
@@ -39,16 +45,16 @@ class SphereMap(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.outward, self.inward = _mlp(3), _mlp(3 + 3 * 4)
-        self.grids = nn.ParameterList(torch.zeros(1, 4, side, side, side) for side in (4, 8, 16))
+        self.outward, self.inward = _mlp(3), _mlp(3 + len(_GRID_SIDES) * _FEATURES)
+        self.grids = nn.ParameterList(torch.zeros(1, _FEATURES, side, side, side) for side in _GRID_SIDES)
 
     def forward(self, points: Float[Tensor, "n 3"]) -> Float[Tensor, "n 3"]:
-        return F.normalize(points + self.outward(3 * points), dim=-1)
+        return F.normalize(points + self.outward(_INPUT_GAIN * points), dim=-1)
 
     def inverse(self, directions: Float[Tensor, "n 3"]) -> Float[Tensor, "n 3"]:
         where = directions[None, None, None]
         features = [F.grid_sample(grid, where, align_corners=True)[0, :, 0, 0].T for grid in self.grids]
-        return 0.5 * directions + self.inward(torch.cat([3 * directions, *features], -1))
+        return _FIRST_RADIUS * directions + self.inward(torch.cat([_INPUT_GAIN * directions, *features], -1))
 
 
 def learn_sphere_map(
@@ -56,7 +62,7 @@ def learn_sphere_map(
 ) -> SphereMap:
     """Texture-GS's two cycle losses and its Chamfer loss, on points of a surface inside the unit ball."""
     phi = SphereMap()
-    optimizer = torch.optim.Adam(phi.parameters(), 3e-3)
+    optimizer = torch.optim.Adam(phi.parameters(), _RATE)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
     for step in range(steps):
         progress("Learning the sphere map", step / steps)
@@ -73,7 +79,7 @@ def learn_sphere_map(
 
 
 def unwrap_sphere(
-    mesh: Mesh, texel: float, gutter: float, progress: Progress, steps: int = 1500
+    mesh: Mesh, texel: float, gutter: float, progress: Progress, steps: int = _STEPS
 ) -> tuple[Surface, int]:
     """The surface and its texture's side. `texel` and `gutter`, the margin round each side, are world lengths."""
     centre = np.average(mesh.centres, 0, mesh.areas)
@@ -89,6 +95,6 @@ def unwrap_sphere(
     local = directions @ _SIDES[sides].transpose(0, 2, 1)
     half = np.sqrt(mesh.areas.sum() / 6) / 2
     cell = 2 * (half + 2 * gutter)
-    offsets = (local[..., :2] / np.maximum(local[..., 2:], 0.1) * half).clip(-half - gutter, half + gutter)
+    offsets = (local[..., :2] / np.maximum(local[..., 2:], _LEAST_OUTWARD) * half).clip(-half - gutter, half + gutter)
     uvs = (offsets / cell + 0.5 + np.stack([sides % 3, sides // 3], -1)[:, None]) / 3
     return Surface(mesh.vertices, mesh.faces, uvs, sides), 64 * int(np.ceil(3 * cell / texel / 64))

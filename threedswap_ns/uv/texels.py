@@ -24,6 +24,8 @@ _PIECE = 2**16
 """Rows that are worked on together. Their intermediate values stay in the cache, and take no memory to speak of."""
 _BUMP_REACH = 3
 """Edges over which normals are smoothed."""
+_COLLAPSED = 0.05
+"""A gutter is not continued along a direction that the UV map shrinks to under this share of the other."""
 
 
 def in_pieces(function: Callable[..., Tensor], *columns: Shaped[Tensor, "k ..."]) -> Shaped[Tensor, "k ..."]:
@@ -88,7 +90,7 @@ class Texels:
         nearest[~kept] = nearest[inner[~kept]]
         inner = inner[kept]
         owners = owners.ravel()[inner]
-        maps, steps = barycentric_maps(surface.uvs * size), np.linalg.pinv(jacobians, 0.05)
+        maps, steps = barycentric_maps(surface.uvs * size), np.linalg.pinv(jacobians, _COLLAPSED)
         arrays = places, nearest, surface.faces.astype(np.int32)[owners]
         arrays += _place(places, inner, size, owners, maps, surface.corners, steps)
         return Texels(surface, size, *(torch.from_numpy(array).to(device) for array in arrays))

@@ -20,6 +20,8 @@ _CPU_FRAME_RATE = 10
 """The viewer shrinks a moving picture until it meets this. Surfels take time however few the pixels, so at its own 30
 the picture would shrink to nothing."""
 _THUMBNAIL_PIXELS = 100**2
+_VIEW_GAIN, _VIEW_SIDES = 1.5, (512, 1600)
+"""A downloaded view's longer side is this times a photo's, within these bounds."""
 
 
 class Window:
@@ -73,7 +75,8 @@ class Window:
     def camera_of(self, client: Any) -> Camera:
         """The view in a browser, with somewhat more pixels than a photo."""
         state, photo = self.viewer.get_camera_state(client), self._cameras[0]
-        height = round(min(1600, max(512, 1.5 * max(photo.width, photo.height))) / max(1, state.aspect))
+        side = min(_VIEW_SIDES[1], max(_VIEW_SIDES[0], _VIEW_GAIN * max(photo.width, photo.height)))
+        height = round(side / max(1, state.aspect))
         return to_camera(get_camera(state, height, round(height * state.aspect)), self.device)
 
     def tensor(self, values: tuple[float, ...]) -> torch.Tensor:

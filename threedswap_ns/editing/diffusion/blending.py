@@ -18,6 +18,8 @@ REFERENCE_BONUS = 1.5
 """The reference is right, so it counts as if it faced the surface this much better."""
 DEPTH_TOLERANCE = 0.04
 """How far behind a view's depth a point may lie and still be seen, as a share of the crop's width."""
+_LEAST_OWN_WEIGHT = 0.05
+"""A latent pixel that no view sees well keeps its own value."""
 
 
 def look_up(planes: Float[Tensor, "c h w"], grid: Float[Tensor, "y x 2"]) -> Float[Tensor, "c y x"]:
@@ -62,7 +64,7 @@ class SurfaceBlend:
             weight = torch.stack(
                 [look_up(q, grid) * seen * inside for q, (grid, seen) in zip(quality, found, strict=True)]
             )
-            weight[i] = F.adaptive_avg_pool2d(quality[i], size).clamp(min=0.05)
+            weight[i] = F.adaptive_avg_pool2d(quality[i], size).clamp(min=_LEAST_OWN_WEIGHT)
             grids.append(torch.stack([grid for grid, _ in found]))
             weights.append(weight)
         self._grids = torch.stack(grids).to(reference)

@@ -19,6 +19,14 @@ FARTHEST = 0.25
 """The depth picture's value at the object's farthest point, which keeps it apart from the black background."""
 MARGIN = 1.15
 """The square's side over the object's."""
+_OUTLINE_POWER = 8
+"""Of the mask, for a pixel's weight. Pixels on the outline are mixed with the background, and count for little."""
+_WEAK = 0.01
+"""Under this share of the greatest weight, a pixel is filled from the next coarser level."""
+_TOUCHED = 0.25
+"""The mask grows from the pixels that it covers this much of."""
+_STRAYS, _SHALLOWEST = 0.01, 0.01
+"""The share of depths at each end that do not set the depth picture's range, and its least range over the nearest."""
 
 Planes = Float[Tensor, "c h w"]
 
@@ -37,13 +45,13 @@ def _extend(weighted: Planes, weight: Float[Tensor, "1 h w"]) -> Planes:
     if size == 1:
         return weighted / weight
     coarse = _extend(_resize(weighted, (size + 1) // 2), _resize(weight, (size + 1) // 2))
-    doubt = (0.01 * weight.max() - weight).clamp(min=0)
+    doubt = (_WEAK * weight.max() - weight).clamp(min=0)
     return (weighted + doubt * _resize(coarse, size)) / (weight + doubt)
 
 
 def _grow(mask: Float[Tensor, "1 h w"], radius: int) -> Float[Tensor, "1 h w"]:
     """Dilate, then blur by less, so that the object itself stays fully inside."""
-    grown = dilate(mask[0] > 0.25, radius).to(mask)[None]
+    grown = dilate(mask[0] > _TOUCHED, radius).to(mask)[None]
     return F.avg_pool2d(grown, 2 * (radius // 2) + 1, 1, radius // 2, count_include_pad=False)
 
 
@@ -65,8 +73,7 @@ class Crop:
         self._padding = (-left, left + side - mask.shape[1], -top, top + side - mask.shape[0])
         self.camera = view.camera.cropped(left, top, left + side, top + side).resized(self.size, self.size)
 
-        # Pixels on the outline are mixed with the background, and count for little.
-        self._weight = (mask**8 * (depth > 0))[None]
+        self._weight = (mask**_OUTLINE_POWER * (depth > 0))[None]
         self.mask: Float[Tensor, "size size"] = self._cut(mask[None])[0]
         self._grown = _grow(self.mask[None], round(config.mask_dilation * self.size / models.latent_size))
         self.depth: Float[Tensor, "size size"] = self._continued(depth[None])[0]
@@ -85,8 +92,8 @@ class Crop:
     def inverse_depth(self) -> Float[Tensor, "size size"]:
         """The ControlNet's depth picture: inverse depth, near is white. Stray depths do not set its range."""
         inverse = 1 / self.depth
-        far, near = inverse[self.mask >= self.mask.max() / 2].quantile(torch.tensor([0.01, 0.99]))
-        scaled = 1 - (near - inverse) / (near - far).clamp(min=0.01 * near)
+        far, near = inverse[self.mask >= self.mask.max() / 2].quantile(torch.tensor([_STRAYS, 1 - _STRAYS]))
+        scaled = 1 - (near - inverse) / (near - far).clamp(min=_SHALLOWEST * near)
         return self._grown[0] * (FARTHEST + (1 - FARTHEST) * scaled.clamp(0, 1))
 
     def paste(self, picture: Float[Tensor, "size size 3"]) -> Float[Tensor, "h w 3"]:

@@ -20,6 +20,9 @@ from threedswap_ns.editing.diffusion.schedule import Latent
 from threedswap_ns.errors import UserError
 from threedswap_ns.pretrained import load_network
 
+_SAME_TOWER = 0.9
+"""The mean cosine between two tables of token embeddings from which one is the other, perhaps fine-tuned."""
+
 
 @dataclass(frozen=True, eq=False)
 class Text:
@@ -144,7 +147,7 @@ def _check_clip(config: DiffusionConfig, clip: Any, text_encoder: Any) -> None:
     """Eq. 6 projects the text encoder's output with CLIP's matrix, so the two must be one tower, or nearly."""
     ours = text_encoder.get_input_embeddings().weight.float().cpu()
     theirs = clip.token_embedding.weight if hasattr(clip, "token_embedding") else ours[:0]
-    same = ours.shape == theirs.shape and torch.cosine_similarity(ours, theirs).mean() > 0.9
+    same = ours.shape == theirs.shape and torch.cosine_similarity(ours, theirs).mean() > _SAME_TOWER
     problem = f"The text encoder of {config.model} is not the text tower of {config.clip}"
     _require(same, problem, "clip", f"to the CLIP it came from ({DiffusionConfig.clip} for Stable Diffusion 1.x)")
 

@@ -34,6 +34,8 @@ _SOLID, _PAINTED = 0.9, 0.8
 """The shares of a pixel that must be the object, and the edit, for it to be copied from."""
 _UNTOUCHED, _SURE = 0.01, 0.9
 """A texel is outside the edit under the first, and its colour is evidence of courses over the second."""
+_NOTHING_HIDDEN = 1e-3
+"""If the reference hides no more than this share of the texels, nothing is grown."""
 
 
 class SurfaceEditor(ABC):
@@ -98,7 +100,7 @@ class ExemplarEditor(SurfaceEditor):
         unlit = projected / light
         untouched = self.region < _UNTOUCHED
         locked = ramp(cosines / good, *_LOCKED).where(~untouched, 0)
-        if ((self.region > 0.5) & (believed < 0.5)).float().mean() > 1e-3:
+        if ((self.region > 0.5) & (believed < 0.5)).float().mean() > _NOTHING_HIDDEN:
             given = unlit, believed * self.region, locked
             right = view.camera.rotation[0].double().cpu().numpy()
             courses = courses_on_surface(*texels.on_host, unlit.cpu().numpy(), (given[1] > _SURE).cpu().numpy(), right)
