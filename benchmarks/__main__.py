@@ -17,7 +17,7 @@ from benchmarks import commands, gpu, release, rendering, runs, swaps, training_
 from benchmarks.diffusion_cost import edit_cost
 from benchmarks.timing import Results
 from benchmarks.viewer import time_viewer
-from threedswap_ns.host import keep_freed_memory
+from threedswap_ns.process import tune_process
 from threedswap_ns.training.settings import Settings
 
 Part = Literal[
@@ -124,7 +124,7 @@ class Benchmarks:
 def main() -> None:
     benchmarks = tyro.cli(Benchmarks, description=__doc__)
     benchmarks.data = benchmarks.data.resolve()
-    keep_freed_memory()
+    tune_process()
     with tempfile.TemporaryDirectory() as temporary:
         results = benchmarks.run((benchmarks.work or Path(temporary)).resolve())
     table = Table("Measure", "Value")

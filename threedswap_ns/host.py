@@ -1,8 +1,6 @@
 """The machine: its devices and its memory."""
 
-import ctypes
 import importlib.util
-import platform
 import sys
 from pathlib import Path
 
@@ -10,10 +8,6 @@ import psutil
 import torch
 
 from threedswap_ns.errors import UserError
-
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-_LARGEST_KEPT_BLOCK, _MOST_KEPT = 2**25, 2**29
-"""In bytes. Larger blocks, which are whole textures, go back to the system, or their gaps would add up."""
 
 
 def choose_device(asked: str | torch.device | None = None) -> torch.device:
@@ -31,17 +25,6 @@ def choose_device(asked: str | torch.device | None = None) -> torch.device:
             "Or set `device` to cpu."
         )
     return torch.device(asked)
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from returning an image's memory to the system: faulting it in again costs a third of each frame.
-
-    This holds for the whole process, so only commands call it.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT_BLOCK)
-        libc.mallopt(_M_TRIM_THRESHOLD, _MOST_KEPT)
 
 
 def memory_size() -> int:

@@ -159,8 +159,8 @@ def test_retexture_lays_a_material_in_a_new_run(textured_run, tmp_path):
 
 PEAK = """
 import re, sys, pathlib, threedswap_ns as ts
-from threedswap_ns.host import keep_freed_memory
-keep_freed_memory()
+from threedswap_ns.process import tune_process
+tune_process()
 ts.load(sys.argv[1], device="cpu").with_material(sys.argv[2]).save(sys.argv[3])
 print(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text())[1])
 """

@@ -35,7 +35,7 @@ def training_step():
 
 
 def simulate(path):
-    assert_matches_oracle(1, count=90, width=13, height=10, texture_size=32)
+    assert_matches_oracle(1, 8, count=90, width=13, height=10, texture_size=32)
     torch.save(training_step(), path)
 
 

@@ -14,7 +14,14 @@ def _pyramid(texture):
     return levels
 
 
-def oracle(surfels, camera, uv_maps, texture, labels):
+def _look_up(level, place):
+    """The colours, and how far each place is from where their slope jumps."""
+    colors = F.grid_sample(level, place[None] * 2 - 1, padding_mode="border", align_corners=False)[0].permute(1, 2, 0)
+    cell = (place.detach() * level.shape[-1] - 0.5) % 1
+    return colors, torch.minimum(cell, 1 - cell).amin(-1) * 4
+
+
+def oracle(surfels, camera, uv_maps, texture, labels, reach):
     """The planes of the picture, and for each pixel how far it is from the nearest threshold."""
     means, quats, scales, opacities, dc, rest = (value.double() for value in vars(surfels).values())
     viewmat, uv_maps, labels = camera.viewmat.double(), uv_maps.double(), labels.double()
@@ -29,6 +36,7 @@ def oracle(surfels, camera, uv_maps, texture, labels):
 
     transmittance, margin = torch.ones_like(x), torch.ones_like(x)
     sums, median, uv = x.new_zeros(*x.shape, layout.SUMS), torch.zeros_like(x), x.new_zeros(*x.shape, 2)
+    anchor, side, bundled, drawn, faint = 0 * uv, 0 * x, 0 * x, 0 * uv, float(layout.FAINT_HIT)
     for i in local[:, 2].argsort().tolist():
         if local[i, 2] <= float(layout.NEAR):
             continue
@@ -55,19 +63,31 @@ def oracle(surfels, camera, uv_maps, texture, labels):
         gaps = (torch.stack(ratios) - 1).abs().amin(0).where(raw > 0.9 * float(layout.MIN_ALPHA), 1)
         margin = torch.minimum(margin, torch.minimum(gaps, (raw / float(layout.MIN_ALPHA) - 1).abs() / 4)).detach()
         is_median = lands & (transmittance > 0.5)
+        weight = raw.clamp(max=float(layout.MAX_ALPHA)) * lands * transmittance
         color = (harmonics[i] + 0.5).clamp(min=0).expand(*x.shape, 3)
         if textured[i]:
             place = (means[i] + offset) @ uv_maps[i, :, :3].T + uv_maps[i, :, 3]
             area = (uv_maps[i, :, :3] @ frames[i, :, :2]).det().abs() * local[i, 2] ** 2 / (camera.fx * camera.fy)
             level = next((level for level in levels if area * level.shape[-1] ** 2 <= 4), levels[-1])
-            texel = F.grid_sample(level, place[None] * 2 - 1, padding_mode="border", align_corners=False)
-            color = texel[0].permute(1, 2, 0) + harmonics[i]
-            uv = torch.where(is_median[..., None], place, uv)
-            cell = (place.detach() * level.shape[-1] - 0.5) % 1
-            margin = torch.minimum(margin, (torch.minimum(cell, 1 - cell).amin(-1) * 4).where(lands, 1))
+            first = (bundled <= faint) & lands
+            anchor, side = torch.where(first[..., None], place.detach(), anchor), side.where(~first, level.shape[-1])
+            distance, strong = (place - anchor).abs().sum(-1) * side, weight > min(faint, reach)
+            alone, (texel, gaps) = strong & (distance >= reach), _look_up(level, place)
+            color, uv = texel * alone[..., None] + harmonics[i], torch.where(is_median[..., None], place, uv)
+            gaps = gaps.where(alone, 1)
+            if reach:
+                gaps = (
+                    (torch.stack([distance / reach, weight / faint, bundled / faint]) - 1).abs().amin(0).minimum(gaps)
+                )
+            margin = torch.minimum(margin, gaps.detach().where(lands, 1))
+            bundled, drawn = bundled + weight * ~alone, drawn + (weight * strong * ~alone)[..., None] * (place - anchor)
         turned = (-facing.sign() * rotation @ normal).expand(*x.shape, 3)
         others = torch.stack([depth, depth**2, labels[i].expand(x.shape), torch.ones_like(x)], -1)
-        weight = raw.clamp(max=float(layout.MAX_ALPHA)) * lands * transmittance
         sums = sums + weight[..., None] * torch.cat([color, turned, others], -1)
         median, transmittance = torch.where(is_median, depth, median), transmittance - weight
+    for level in levels:
+        texel, gaps = _look_up(level, anchor + drawn / (bundled[..., None] + 1e-12))
+        share = bundled * (side == level.shape[-1])
+        sums = sums + F.pad(share[..., None] * texel, (0, layout.SUMS - 3))
+        margin = torch.minimum(margin, gaps.where(share > 0, 1))
     return torch.cat([sums, median[..., None], uv], -1).permute(2, 0, 1), margin

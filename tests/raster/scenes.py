@@ -37,11 +37,11 @@ def random_scene(seed, *, count=120, width=67, height=45, degree=3, texture_size
     return surfels, camera, uv_maps.to(device), texture.to(device).requires_grad_(), labels.to(device).requires_grad_()
 
 
-def assert_matches_oracle(seed, **options):
+def assert_matches_oracle(seed, reach=layout.BUNDLE_REACH, **options):
     surfels, camera, uv_maps, texture, labels = random_scene(seed, **options)
-    planes = render(surfels, camera, TextureBinding(uv_maps, Mipmap.of(texture)), labels=labels).planes
+    planes = render(surfels, camera, TextureBinding(uv_maps, Mipmap.of(texture), True, reach), labels=labels).planes
     twin = random_scene(seed, **{**options, "device": "cpu"})
-    expected, margin = oracle(*twin)
+    expected, margin = oracle(*twin, reach)
     # Where a hit sits on a threshold, single precision may rightly fall on the other side.
     clear = margin > 2e-4
     assert clear.float().mean() > 0.9 and expected[layout.ALPHA].max() > 0.5

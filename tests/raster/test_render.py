@@ -1,10 +1,12 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 import torch
 
 from tests.raster.scenes import assert_matches_oracle, random_scene
+from tests.tools import command
 from threedswap_ns.raster.mipmap import Mipmap
 from threedswap_ns.raster.render import TextureBinding, render
 
@@ -25,6 +27,21 @@ DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 )
 def test_values_and_gradients_match_the_oracle(device, seed, width, height, degree, texture_size):
     assert_matches_oracle(seed, width=width, height=height, degree=degree, texture_size=texture_size, device=device)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("reach", [0, 20])
+def test_they_match_with_no_hits_bundled_and_with_most(device, reach):
+    assert_matches_oracle(8, reach, device=device)
+
+
+def test_they_match_in_the_narrow_lanes_of_a_processor_without_avx512():
+    check = (
+        "from tests.raster.scenes import assert_matches_oracle as check; from threedswap_ns.raster.lanes import WIDTH;"
+        "check(0); check(4, 20, width=97, height=31); print(WIDTH)"
+    )
+    done = command("python", "-c", check, cwd=Path(__file__).parents[2], env={"NUMBA_CPU_NAME": "generic"})
+    assert done.stdout.split()[-1] == "8"
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -93,11 +93,11 @@ def test_fusing_recovers_a_ring_facing_outward():
         fuse(scene.surfels, 0 * scene.labels, cameras(4), 0.014, silent)
 
 
-def test_merged_look_ups_stay_within_40_db_under_a_checkerboard():
+def test_bundled_look_ups_stay_within_40_db_under_a_checkerboard():
     scene = scene_of(lumpy(0), waves)
     cells = torch.arange(len(scene.texture)) // 3
     checks = ((cells[:, None] + cells) % 2).float()[..., None].repeat(1, 1, 3)
     for camera in cameras(3, size=240):
         merged = scene.wearing(checks).render(camera)
-        exact = render(scene.surfels, camera, TextureBinding(scene.uv_maps, Mipmap.of(checks.clone().requires_grad_())))
+        exact = render(scene.surfels, camera, TextureBinding(scene.uv_maps, Mipmap.of(checks), bundle_reach=0))
         assert 1e-7 < (merged.rgb - exact.rgb)[merged.alpha > 0.5].square().mean() < 1e-4

@@ -11,6 +11,7 @@ from threedswap_ns.commands.demo import Demo
 from threedswap_ns.commands.export import Export
 from threedswap_ns.commands.retexture import Retexture
 from threedswap_ns.commands.score import Score
+from threedswap_ns.process import tune_process
 from threedswap_ns.terminal.messages import as_flag, refusing, show_log, training_flags
 
 Commands = (
@@ -34,7 +35,5 @@ def main(args: list[str] | None = None) -> None:
     flags, run = partial(_flags, command), getattr(command, "load_config", None)
     show_log(flags)
     with refusing(flags, run=run and (run if run.is_dir() else run.parent)):
-        from threedswap_ns.host import keep_freed_memory
-
-        keep_freed_memory()
+        tune_process()
         command.main()

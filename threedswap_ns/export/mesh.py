@@ -3,7 +3,6 @@
 from typing import Any
 
 import numpy as np
-import trimesh
 
 from threedswap_ns.images import to_pillow
 from threedswap_ns.texture.scene import Scene
@@ -24,6 +23,8 @@ def _mark_unlit(tree: dict[str, Any]) -> None:
 
 def mesh_glb(scene: Scene) -> bytes:
     """The texture's values go in as they are: photos are sRGB, and so is glTF's base colour."""
+    import trimesh
+
     surface = scene.surface
     corners = np.column_stack([surface.faces.ravel(), surface.uvs.reshape(-1, 2).astype(np.float32)])
     distinct, faces = np.unique(corners, axis=0, return_inverse=True)

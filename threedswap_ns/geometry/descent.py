@@ -79,7 +79,7 @@ def _descend(
     if not has_gradient(i, spans, grads):
         return
     g_mean, g_quat, g_scales, g_opacity, g_color, direction, distance = surfel_gradients(
-        i, means, quats, scales, uv_maps, camera, records, spans, grads
+        i, means, quats, scales, uv_maps, camera, records, grads
     )
     opacity = records[i, at.OPACITY]
     if _SATURATED < opacity < ONE - _SATURATED:

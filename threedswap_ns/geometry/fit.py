@@ -28,8 +28,6 @@ RATES = Rates(
     object_features_rest=5e-3,
 )
 """Adam's rates. The object's harmonics learn faster, because what they do not explain would dent it."""
-OBJECT_SHARE = 0.5
-"""Many photos see the object, so it gets many steps, and shorter ones leave it smoother."""
 MEANS_DECAY = 1 / 30
 """The means' rate at the end, over that at the start."""
 SURFACE = Weights(normal=0.08, smoothness=0.04, distortion=1.5)
@@ -37,10 +35,10 @@ OPACITY_WEIGHT = 1e-3
 """Of Texture-GS's 0/1 loss."""
 SURFACE_FROM = 0.04
 """This and the next five are fractions of the run. From this one the surface's losses apply."""
-ALL_HARMONICS_FROM = 0.25
 COARSE_UNTIL = 0.42
 """Until then the photos are halved."""
-GROW_UNTIL = 0.5
+ALL_HARMONICS_FROM = 0.6
+GROW_UNTIL = 0.62
 """By then the surfels have reached their budget."""
 SETTLE_FROM = 0.76
 """From then the rates fall."""
@@ -92,6 +90,8 @@ class GeometryFit:
     """The first rows, which are never split, faded or dropped."""
     fade = 0.03
     """The opacity that a surfel loses at each refinement, if every photo shows it."""
+    object_share = 0.5
+    """Of the rates. Many photos see the object, so it gets many steps, and shorter ones leave it smoother."""
 
     def __init__(
         self,
@@ -119,7 +119,7 @@ class GeometryFit:
         rates = Rates(*(rate * settling(fraction) for rate in RATES))
         opacity_loss = OPACITY_WEIGHT / len(self.labels) * (fraction >= GROW_UNTIL)
         return rates._replace(
-            means=RATES.means * MEANS_DECAY**fraction, opacity_loss=opacity_loss, object_share=OBJECT_SHARE
+            means=RATES.means * MEANS_DECAY**fraction, opacity_loss=opacity_loss, object_share=self.object_share
         )
 
     def step(self, photo: Photo, step: int) -> dict[str, Tensor]:

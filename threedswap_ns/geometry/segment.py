@@ -13,7 +13,8 @@ from torch import Tensor
 from threedswap_ns.errors import UserError
 from threedswap_ns.pretrained import load_network, quiet_transformers
 
-_SAM_SIZE = 1024
+_SIDES = {"cuda": 1024, "cpu": 672}
+"""At which SAM sees a photo. It was trained at the first. The second fills its windows, in a third of the time."""
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
@@ -49,10 +50,14 @@ def _loading(source: str, option: str, otherwise: str) -> Iterator[None]:
 
 class Sam:
     def __init__(self, name: str, device: torch.device) -> None:
-        from transformers import Sam2Model
+        from transformers import Sam2Config, Sam2Model
 
-        with _loading(name, "segmenter", "`masks`"):
-            self.model = load_network(Sam2Model, name, device)
+        self.side = _SIDES[device.type]
+        with _loading(name, "segmenter", "`masks`"), quiet_transformers():
+            config = Sam2Config.from_pretrained(name)
+            config.prompt_encoder_config.image_size = self.side
+            config.vision_config.backbone_feature_sizes = [[self.side // stride] * 2 for stride in (4, 8, 16)]
+            self.model = load_network(Sam2Model, name, device, config=config)
         native = torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.cpu._is_avx512_bf16_supported()
         self.half = device.type == "cuda" or native
 
@@ -60,11 +65,11 @@ class Sam:
     def look(self, image: Float[Tensor, "h w 3"]) -> Callable[[Prompt], Candidates]:
         height, width, _ = image.shape
         pixels = ((image - image.new_tensor(_MEAN)) / image.new_tensor(_DEVIATION)).permute(2, 0, 1)[None]
-        pixels = F.interpolate(pixels, (_SAM_SIZE, _SAM_SIZE), mode="bilinear", antialias=True)
+        pixels = F.interpolate(pixels, (self.side, self.side), mode="bilinear", antialias=True)
         precision = torch.autocast(image.device.type, torch.bfloat16, enabled=self.half)
         with precision:
             embeddings = self.model.get_image_embeddings(pixels)
-        scale = image.new_tensor([_SAM_SIZE / width, _SAM_SIZE / height])
+        scale = image.new_tensor([self.side / width, self.side / height])
 
         @torch.no_grad()
         def answer(prompt: Prompt) -> Candidates:

@@ -15,11 +15,12 @@ import torch
 from nerfstudio.pipelines.base_pipeline import Pipeline, VanillaPipeline
 
 from threedswap_ns.errors import UserError
-from threedswap_ns.host import choose_device, keep_freed_memory
+from threedswap_ns.host import choose_device
 from threedswap_ns.plugin.config import TexturePipelineConfig
 from threedswap_ns.plugin.datamanager import PhotoDataManager
 from threedswap_ns.plugin.dataset import SCENE_BOX
 from threedswap_ns.plugin.model import TextureModel
+from threedswap_ns.process import tune_process
 from threedswap_ns.run.saved import SavedRun
 from threedswap_ns.terminal.messages import refusing, show_log
 from threedswap_ns.training.job import Job
@@ -49,7 +50,7 @@ class TexturePipeline(VanillaPipeline):
         Pipeline.__init__(self)
         self.config, self.test_mode, self.world_size = config, test_mode, 1
         show_log()
-        keep_freed_memory()
+        tune_process()
         if config.datamanager.saved:
             # nerfstudio's commands that read a run take a GPU whenever there is one, and have no option for it.
             device = choose_device() if torch.device(device).type == "cuda" else device

@@ -8,41 +8,37 @@ from torch import Tensor
 
 from threedswap_ns.raster import hit as hits
 from threedswap_ns.raster import layout as at
-from threedswap_ns.raster.cpu_tiles import BLOCK, BLOCKS, TILE, bin_surfels, blocks_within, tile_range
-from threedswap_ns.raster.kernel import Array, inlined, launch_cpu, scratch
-from threedswap_ns.raster.lanes import (
-    HALF,
-    ONE,
-    WIDTH,
-    ZERO,
-    Real,
-    add_each,
-    bits,
-    lane_numbers,
-    select,
-    spread,
-    totals,
-    whole,
+from threedswap_ns.raster import lookup
+from threedswap_ns.raster.cpu_tiles import (
+    BLOCK_HEIGHT,
+    BLOCK_WIDTH,
+    BLOCKS,
+    ROW_BITS,
+    TILE_HEIGHT,
+    TILE_WIDTH,
+    bin_surfels,
+    blocks_within,
+    tile_range,
 )
-from threedswap_ns.raster.memory import add_to_corners, copy_four, load, prefetch, store
-from threedswap_ns.raster.vectors import Triple, times
+from threedswap_ns.raster.kernel import Array, inlined, launch_cpu, scratch
+from threedswap_ns.raster.lanes import HALF, ONE, WIDTH, ZERO, Real, add_each, bits, lane_numbers, select, spread, whole
+from threedswap_ns.raster.memory import add_to_corners, copy_four, load, prefetch, store, store_totals
+from threedswap_ns.raster.vectors import Triple
 
 # A tile's working memory holds, for each block, one set of lanes for each plane. Alpha's place holds the
 # transmittance. The backward pass keeps the planes' gradients there, and after them the transmittance and `behind`.
-# After the planes comes each pixel's last look-up in the texture: where it was, and its colour.
-_LAST = at.PLANES
+# After the planes comes each pixel's bundle. In the backward pass, its sums give way to its `bundle_worth`.
+_BUNDLE, _SHARED = at.PLANES, at.PLANES + lookup.WEIGHT
 _ALL_BLOCKS = BLOCKS**2
-_STRIDE = (_LAST + 5) * WIDTH
+_STRIDE = (_BUNDLE + lookup.BUNDLE) * WIDTH
 _STATE = _ALL_BLOCKS * _STRIDE
-_WAITING = _ALL_BLOCKS * 3 * WIDTH
+_QUEUE = 2 * _ALL_BLOCKS
+"""Blocks that can wait for the look-ups of their lone hits. Each has its u, v, size and weight."""
+_QUEUED_FLOATS = 4 * _QUEUE * WIDTH
 _TRANSMITTANCE, _BEHIND = at.SUMS, at.SUMS + 1
 _SURFEL = 0xFFFFFFFF
-_NOWHERE = np.float32(-1e9)
-_MERGED = 0.015
-"""Without gradients, a pixel's last look-up serves again while each hit's weight times its distance from it is less.
-
-The distance is in texels and counts up to one, so this bounds what a hit can be wrong by.
-"""
+_THREE_STRIPS = at.REACH > 2 * WIDTH
+"""Whether a record's gradient fills three sets of lanes, and not two."""
 _TEXTURE_COPIES = 4
 """Threads that sum the texture's gradient. Each needs a copy, so that the order of the sums is fixed."""
 
@@ -58,38 +54,52 @@ def _set(state: Array, block: int, plane: int, value: Real) -> None:
 
 
 @inlined
+def _three(state: Array, block: int, plane: int) -> Triple:
+    return _get(state, block, plane), _get(state, block, plane + 1), _get(state, block, plane + 2)
+
+
+@inlined
 def _sums(state: Array, block: int) -> hits.Reals:
-    a, b, c = _get(state, block, 0), _get(state, block, 1), _get(state, block, 2)
-    d, e, f = _get(state, block, 3), _get(state, block, 4), _get(state, block, 5)
-    return a, b, c, d, e, f, _get(state, block, 6), _get(state, block, 7), _get(state, block, 8), _get(state, block, 9)
+    return _three(state, block, 0) + _three(state, block, 3) + _three(state, block, 6) + (_get(state, block, 9),)
+
+
+@inlined
+def _bundle(state: Array, block: int) -> hits.Reals:
+    return _three(state, block, _BUNDLE) + _three(state, block, _BUNDLE + 3)
+
+
+@inlined
+def _kept_at(tile: int, block: int, part: int) -> int:
+    """Where a part of a block's bundles waits for the backward pass."""
+    return ((tile * _ALL_BLOCKS + block) * lookup.BUNDLE + part) * WIDTH
 
 
 @inlined
 def _corner(tile: int, width: int) -> tuple[int, int]:
-    columns = (width + TILE - 1) // TILE
-    return tile % columns * TILE, tile // columns * TILE
+    columns = (width + TILE_WIDTH - 1) // TILE_WIDTH
+    return tile % columns * TILE_WIDTH, tile // columns * TILE_HEIGHT
 
 
 @inlined
 def _pixels(left: int, top: int, block: int) -> tuple[Real, Real]:
-    row = whole(lane_numbers() / BLOCK)
-    x, y = np.float32(left + (block & 7) * BLOCK), np.float32(top + (block >> 3) * BLOCK)
-    return (lane_numbers() - row * BLOCK + HALF) + x, (row + HALF) + y
+    row = whole(lane_numbers() / BLOCK_WIDTH)
+    x, y = np.float32(left + (block & 7) * BLOCK_WIDTH), np.float32(top + (block >> 3) * BLOCK_HEIGHT)
+    return (lane_numbers() - row * BLOCK_WIDTH + HALF) + x, (row + HALF) + y
 
 
 @inlined
 def _exchange(state: Array, slot: int, image: Array, plane: int, left: int, top: int, writing: bool) -> None:
     """Copy one plane between a tile's working memory and an image."""
     _, height, width = image.shape
-    count = min(TILE, width - left)
-    for y in range(min(TILE, height - top)):
-        row = (y >> 2) * BLOCKS * _STRIDE + slot * WIDTH + (y & 3) * BLOCK
+    count = min(TILE_WIDTH, width - left)
+    for y in range(min(TILE_HEIGHT, height - top)):
+        row = (y >> ROW_BITS) * BLOCKS * _STRIDE + slot * WIDTH + (y & BLOCK_HEIGHT - 1) * BLOCK_WIDTH
         start = (plane * height + top + y) * width + left
         for block in range(count >> 2):
             if writing:
-                copy_four(image, start + block * BLOCK, state, row + block * _STRIDE)
+                copy_four(image, start + block * BLOCK_WIDTH, state, row + block * _STRIDE)
             else:
-                copy_four(state, row + block * _STRIDE, image, start + block * BLOCK)
+                copy_four(state, row + block * _STRIDE, image, start + block * BLOCK_WIDTH)
         for x in range(count & ~3, count):
             if writing:
                 image[plane, top + y, left + x] = state[row + (x >> 2) * _STRIDE + (x & 3)]
@@ -102,33 +112,27 @@ def _fetch_ahead(records: Array, spans: Array, pairs: Array, pair: int) -> None:
     i = pairs[min(pair + 6, len(pairs) - 1)] & _SURFEL
     prefetch(spans, i * at.SPAN)
     prefetch(records, i * at.RECORD)
-    prefetch(records, i * at.RECORD + WIDTH)
+    prefetch(records, i * at.RECORD + at.REACH)
 
 
 @inlined
-def _reuse(state: Array, block: int, s: Real, t: Real, weight: Real, tolerance: Real) -> tuple[bool, Triple]:
-    """Whether the block needs a new look-up, and the last one's colour unless it does."""
-    last_s, last_t = _get(state, block, _LAST), _get(state, block, _LAST + 1)
-    distance = min(abs(s - last_s) + abs(t - last_t), select(last_s > _NOWHERE, ONE, -_NOWHERE))
-    stale = bits(weight * distance > tolerance) != 0
-    last = _get(state, block, _LAST + 2), _get(state, block, _LAST + 3), _get(state, block, _LAST + 4)
-    return stale, times(last, np.float32(not stale))
-
-
-@inlined
-def _look_up(state: Array, texels: Array, start: int, size: int, waiting: Array, count: int, blocks: Array) -> None:
-    """Add the texture to the blocks that wait for it. Each has its s, t and weight in `waiting`."""
+def _look_up(state: Array, texels: Array, side: int, queue: Array, blocks: Array, count: int) -> None:
     for k in range(count):
-        s, t, weight = (
-            load(waiting, 3 * k * WIDTH),
-            load(waiting, (3 * k + 1) * WIDTH),
-            load(waiting, (3 * k + 2) * WIDTH),
+        u, v, size, weight = (
+            load(queue, 4 * k * WIDTH),
+            load(queue, (4 * k + 1) * WIDTH),
+            load(queue, (4 * k + 2) * WIDTH),
+            load(queue, (4 * k + 3) * WIDTH),
         )
-        block, fresh = blocks[k], (s, t) + hits.sample(texels, start, size, s, t)[0]
-        for plane in range(5):
-            _set(state, block, _LAST + plane, select(weight > ZERO, fresh[plane], _get(state, block, _LAST + plane)))
+        color = lookup.sample(texels, side, u, v, size)[0]
         for plane in range(3):
-            _set(state, block, plane, _get(state, block, plane) + weight * fresh[2 + plane])
+            _set(state, blocks[k], plane, _get(state, blocks[k], plane) + weight * color[plane])
+
+
+@inlined
+def _enqueue(queue: Array, count: int, values: hits.Reals) -> None:
+    for k in range(4):
+        store(queue, (4 * count + k) * WIDTH, values[k])
 
 
 @inlined
@@ -137,35 +141,41 @@ def _blend(
     records: Array,
     spans: Array,
     texels: Array,
+    side: int,
+    reach: Real,
     starts: Array,
     pairs: Array,
     touched: Array,
+    textured: Array,
+    bundles: Array,
     image: Array,
-    tolerance: Real,
     faintest: Real,
 ) -> None:
     _, height, width = image.shape
     left, top = _corner(tile, width)
-    state, zero = scratch(_STATE, np.float32), spread(ZERO)
+    state = scratch(_STATE, np.float32)
     for block in range(_ALL_BLOCKS):
-        for plane in range(_LAST + 5):
-            _set(state, block, plane, zero)
-        _set(state, block, _LAST, spread(_NOWHERE))
+        for plane in range(_BUNDLE + lookup.BUNDLE):
+            _set(state, block, plane, spread(ZERO))
+        _set(state, block, _BUNDLE + lookup.SIZE, spread(side))
         _set(state, block, at.ALPHA, spread(ONE))
-    waiting, blocks = scratch(_WAITING, np.float32), scratch(_ALL_BLOCKS, np.int64)
-    unsaturated = blocks_within(0, 0, width - left, height - top)
+    queue, blocks = scratch(_QUEUED_FLOATS, np.float32), scratch(_QUEUE, np.int64)
+    # A surfel goes by the blocks that were unsaturated a few surfels ago, so that it need not wait for their results.
+    unsaturated = recent = older = lagging = blocks_within(0, 0, width - left, height - top)
+    bundled = count = 0
     for pair in range(starts[tile], starts[tile + 1]):
-        touched[pair] = 0
-        if unsaturated == 0:
+        touched[pair, 0] = 0
+        if lagging == 0:
             continue
         _fetch_ahead(records, spans, pairs, pair)
         i = pairs[pair] & _SURFEL
         span = spans[i, at.LEFT] - left, spans[i, at.TOP] - top, spans[i, at.RIGHT] - left, spans[i, at.BOTTOM] - top
-        pending = unsaturated & blocks_within(*span)
+        pending = lagging & blocks_within(*span)
         if pending == 0:
             continue
-        surfel, start, size = hits.read_surfel(records, i), spans[i, at.LEVEL_START], spans[i, at.LEVEL_SIZE]
-        count = used = 0
+        surfel, size, used, lonely = hits.read_surfel(records, i), spans[i, at.LEVEL_SIZE], 0, 0
+        recent, older, lagging = unsaturated, recent, older
+        bundled |= pending if size else 0
         while pending:
             block = trailing_zeros(pending)
             pending &= pending - 1
@@ -174,27 +184,40 @@ def _blend(
             hit = hits.intersect(surfel, x, y, transmittance)
             weight = hits.coverage(surfel, hits.falloff(hit)) * transmittance
             used |= np.int64(bits(weight > faintest) != 0) << block
-            median, texel = hits.is_median(hit, transmittance), (zero, zero, zero)
-            if size:
-                s, t = hits.texel_place(surfel, hit)
-                stale, texel = _reuse(state, block, s, t, weight, tolerance)
-                # Looked up afterwards, because a branch here is mispredicted too often.
-                store(waiting, 3 * count * WIDTH, s)
-                store(waiting, (3 * count + 1) * WIDTH, t)
-                store(waiting, (3 * count + 2) * WIDTH, weight)
-                blocks[count] = block
-                count += stale
-                _set(state, block, at.UV, select(median, hits.unit_uv(s, size), _get(state, block, at.UV)))
-                _set(state, block, at.UV + 1, select(median, hits.unit_uv(t, size), _get(state, block, at.UV + 1)))
-            r, g, b, nx, ny, nz, depth, square, label = hits.features(surfel, hit, texel)
-            values = (r, g, b, spread(nx), spread(ny), spread(nz), depth, square, spread(label))
+            median = hits.is_median(hit, transmittance)
+            r, g, b, nx, ny, nz, depth, square, label = hits.features(surfel, hit)
+            values = (spread(r), spread(g), spread(b), spread(nx), spread(ny), spread(nz), depth, square, spread(label))
             for plane in range(at.ALPHA):
                 _set(state, block, plane, _get(state, block, plane) + weight * values[plane])
             _set(state, block, at.MEDIAN, select(median, depth, _get(state, block, at.MEDIAN)))
             _set(state, block, at.ALPHA, transmittance - weight)
             unsaturated &= ~(np.int64(bits(transmittance - weight > at.MIN_TRANSMITTANCE) == 0) << block)
-        touched[pair] = used
-        _look_up(state, texels, start, size, waiting, count, blocks)
+            if size:
+                u, v = lookup.hit_uv(surfel, hit)
+                _set(state, block, at.UV, select(median, u, _get(state, block, at.UV)))
+                _set(state, block, at.UV + 1, select(median, v, _get(state, block, at.UV + 1)))
+                bundle, alone = lookup.join(_bundle(state, block), u, v, spread(size), weight, reach)
+                for part in range(lookup.BUNDLE):
+                    _set(state, block, _BUNDLE + part, bundle[part])
+                # Looked up afterwards, because a branch here is mispredicted too often.
+                _enqueue(queue, count, (u, v, spread(size), alone))
+                any_alone = np.int64(bits(alone > ZERO) != 0)
+                blocks[count], count, lonely = block, count + any_alone, lonely | any_alone << block
+        touched[pair, 0], touched[pair, 1] = used, lonely
+        if count > _QUEUE - _ALL_BLOCKS - 1:
+            _look_up(state, texels, side, queue, blocks, count)
+            count = 0
+    textured[tile] = bundled
+    while bundled:
+        block = trailing_zeros(bundled)
+        bundled &= bundled - 1
+        bundle = _bundle(state, block)
+        u, v = lookup.mean_uv(bundle)
+        _enqueue(queue, count, (u, v, bundle[lookup.SIZE], bundle[lookup.WEIGHT]))
+        blocks[count], count = block, count + 1
+        for part in range(lookup.BUNDLE):
+            store(bundles, _kept_at(tile, block, part), bundle[part])
+    _look_up(state, texels, side, queue, blocks, count)
     for block in range(_ALL_BLOCKS):
         _set(state, block, at.ALPHA, ONE - _get(state, block, at.ALPHA))
     for plane in range(at.PLANES):
@@ -221,15 +244,29 @@ def _load_gradients(state: Array, image: Array, grad_image: Array, left: int, to
 
 
 @inlined
+def _send_back(
+    grad_texels: Array, copy: int, side: int, u: Real, v: Real, size: Real, weight: Real, grad: Triple
+) -> None:
+    """Add a look-up's gradient to one copy of the texture's, if that is wanted."""
+    if grad_texels.shape[0]:
+        place = lookup.corner_shares(u, v, size, weight)
+        add_to_corners(grad_texels, copy * grad_texels.shape[1], side, bits(weight > ZERO), place, grad)
+
+
+@inlined
 def _blend_backward(
-    part: int,
-    parts: int,
+    copy: int,
+    copies: int,
     records: Array,
     spans: Array,
     texels: Array,
+    side: int,
+    reach: Real,
     starts: Array,
     pairs: Array,
     touched: Array,
+    textured: Array,
+    bundles: Array,
     image: Array,
     grad_image: Array,
     first_slots: Array,
@@ -239,18 +276,30 @@ def _blend_backward(
 ) -> None:
     state, zero = scratch(_STATE, np.float32), spread(ZERO)
     four = (zero, zero, zero, zero)
-    for tile in range(part, starts.shape[0] - 1, parts):
+    for tile in range(copy, starts.shape[0] - 1, copies):
         if starts[tile] == starts[tile + 1]:
             continue
         left, top = _corner(tile, image.shape[2])
         _load_gradients(state, image, grad_image, left, top)
+        bundled = textured[tile]
+        while bundled:
+            block = trailing_zeros(bundled)
+            bundled &= bundled - 1
+            for part in range(lookup.BUNDLE):
+                _set(state, block, _BUNDLE + part, load(bundles, _kept_at(tile, block, part)))
+            bundle, g_color = _bundle(state, block), _three(state, block, at.COLOR)
+            u, v = lookup.mean_uv(bundle)
+            _send_back(grad_texels, copy, side, u, v, bundle[lookup.SIZE], bundle[lookup.WEIGHT], g_color)
+            shared = lookup.bundle_worth(texels, side, bundle, g_color)
+            for part in range(3):
+                _set(state, block, _SHARED + part, shared[part])
         for pair in range(starts[tile], starts[tile + 1]):
             _fetch_ahead(records, spans, pairs, pair)
-            pending = touched[pair]
+            pending, lonely = touched[pair, 0], touched[pair, 1]
             if pending == 0:
                 continue
             i = pairs[pair] & _SURFEL
-            surfel, start, size = hits.read_surfel(records, i), spans[i, at.LEVEL_START], spans[i, at.LEVEL_SIZE]
+            surfel, size = hits.read_surfel(records, i), spans[i, at.LEVEL_SIZE]
             main, extra, mapping = four + four + four + four, (zero, zero), four + (zero, zero)  # noqa: RUF005
             while pending:
                 block = trailing_zeros(pending)
@@ -260,29 +309,32 @@ def _blend_backward(
                 hit = hits.intersect(surfel, x, y, transmittance)
                 gaussian = hits.falloff(hit)
                 weight = hits.coverage(surfel, gaussian) * transmittance
-                texel, gu, gv = (zero, zero, zero), zero, zero
+                worth, gu, gv = zero, zero, zero
                 if size:
-                    s, t = hits.texel_place(surfel, hit)
-                    texel, along_s, along_t = hits.sample(texels, start, size, s, t)
-                    more, gu, gv = hits.texel_backward(surfel, hit, size, weight, (along_s, along_t), grad)
+                    (u, v), shared = lookup.hit_uv(surfel, hit), _three(state, block, _SHARED)
+                    (worth, gs, gt), alone = lookup.member_worth(_bundle(state, block), shared, u, v, weight, reach)
+                    if lonely >> block & 1:
+                        own = lookup.sample_worth(texels, side, u, v, spread(size), grad[0:3])
+                        worth, gs, gt = (
+                            select(alone, own[0], worth),
+                            select(alone, own[1], gs),
+                            select(alone, own[2], gt),
+                        )
+                        _send_back(grad_texels, copy, side, u, v, spread(size), select(alone, weight, ZERO), grad[0:3])
+                    more, gu, gv = lookup.hit_uv_backward(surfel, hit, weight * gs, weight * gt)
                     mapping = add_each(mapping, more)
-                    if grad_texels.shape[0]:
-                        place, copy = hits.corner_shares(size, s, t, weight), part * texels.shape[0]
-                        add_to_corners(grad_texels, copy + start, size, bits(hit.lands), place, grad[0:3])
                 behind = _get(state, block, _BEHIND)
                 first, second, behind = hits.hit_backward(
-                    surfel, hit, gaussian, transmittance, behind, texel, gu, gv, grad
+                    surfel, hit, gaussian, transmittance, behind, worth, gu, gv, grad
                 )
                 main, extra = add_each(main, first), add_each(extra, second)
                 _set(state, block, _BEHIND, behind)
                 _set(state, block, _TRANSMITTANCE, transmittance - weight)
             first_column, first_row, end_column, _ = tile_range(spans, i)
-            slot = (
-                first_slots[i] + (top // TILE - first_row) * (end_column - first_column) + left // TILE - first_column
-            )
-            slots[slot] = pair + 1
-            store(grad_pairs, pair * at.RECORD, totals(main))
-            store(grad_pairs, pair * at.RECORD + WIDTH, totals(extra + mapping) if size else totals(extra))
+            row, column = top // TILE_HEIGHT - first_row, left // TILE_WIDTH - first_column
+            slots[first_slots[i] + row * (end_column - first_column) + column] = pair + 1
+            store_totals(grad_pairs, pair * at.RECORD, main)
+            store_totals(grad_pairs, pair * at.RECORD + at.LABEL, extra + mapping)
 
 
 @inlined
@@ -295,13 +347,17 @@ def _count_slots(i: int, spans: Array, counts: Array) -> None:
 def _sum_slots(i: int, first_slots: Array, slots: Array, grad_pairs: Array, grads: Array) -> None:
     if first_slots[i] == first_slots[i + 1]:
         return
-    first = second = spread(ZERO)
+    first = second = third = spread(ZERO)
     for slot in range(first_slots[i], first_slots[i + 1]):
         if slots[slot]:
-            first += load(grad_pairs, (slots[slot] - 1) * at.RECORD)
-            second += load(grad_pairs, (slots[slot] - 1) * at.RECORD + WIDTH)
+            row = (slots[slot] - 1) * at.RECORD
+            first, second = first + load(grad_pairs, row), second + load(grad_pairs, row + WIDTH)
+            if _THREE_STRIPS:
+                third += load(grad_pairs, row + 2 * WIDTH)
     store(grads, i * at.RECORD, first)
     store(grads, i * at.RECORD + WIDTH, second)
+    if _THREE_STRIPS:
+        store(grads, i * at.RECORD + 2 * WIDTH, third)
 
 
 def texture_copies() -> int:
@@ -311,41 +367,31 @@ def texture_copies() -> int:
 def blend(
     records: Float[Tensor, "n record"],
     spans: Int[Tensor, "n span"],
-    texels: Float[Tensor, "texels 4"],
+    texture: lookup.Texture,
     image: Float[Tensor, "planes h w"],
-    exact: bool,
     faintest: float,
 ) -> tuple[Tensor, ...]:
-    """Fill `image`, and return what `blend_backward` needs, which only an `exact` picture is fit for."""
+    """Fill `image`, and return what `blend_backward` needs."""
     starts, pairs = bin_surfels(records, spans, image.shape[2], image.shape[1])
-    touched = torch.empty_like(pairs)
-    launch_cpu(
-        _blend,
-        len(starts) - 1,
-        records,
-        spans,
-        texels,
-        starts,
-        pairs,
-        touched,
-        image,
-        0.0 if exact else _MERGED,
-        faintest,
-    )
-    return starts, pairs, touched
+    tiles = len(starts) - 1
+    # For each pair, the blocks with a hit that counts and those with a lone one. For each tile, those with bundles.
+    bundles = records.new_empty(tiles * bool(texture.side), _ALL_BLOCKS * lookup.BUNDLE * WIDTH)
+    kept = starts, pairs, pairs.new_empty(len(pairs), 2), pairs.new_empty(tiles), bundles
+    launch_cpu(_blend, tiles, records, spans, *texture, *kept, image, faintest)
+    return kept
 
 
 def blend_backward(
     records: Float[Tensor, "n record"],
     spans: Int[Tensor, "n span"],
-    texels: Float[Tensor, "texels 4"],
+    texture: lookup.Texture,
     image: Float[Tensor, "planes h w"],
     kept: tuple[Tensor, ...],
     grad_image: Float[Tensor, "sums h w"],
     copies: Float[Tensor, "copies texels 4"],
 ) -> Float[Tensor, "n record"]:
     """The gradients of the records. That of the texels is added to `copies`, if there are any."""
-    starts, pairs, _ = kept
+    starts, pairs, *_ = kept
     # Each pair has a gradient of its own, so no two threads add to one value, and the same input gives the same sums.
     # A surfel has a slot for each of its tiles, which holds one more than the index of that pair.
     first_slots = pairs.new_zeros(len(spans) + 1)
@@ -353,21 +399,8 @@ def blend_backward(
     first_slots = first_slots.cumsum(0)
     slots, grad_pairs = torch.zeros(len(pairs), dtype=torch.int32), records.new_empty(len(pairs), at.RECORD)
     parts = len(copies) or len(starts) - 1
-    launch_cpu(
-        _blend_backward,
-        parts,
-        parts,
-        records,
-        spans,
-        texels,
-        *kept,
-        image,
-        grad_image,
-        first_slots,
-        slots,
-        grad_pairs,
-        copies,
-    )
+    outputs = first_slots, slots, grad_pairs, copies
+    launch_cpu(_blend_backward, parts, parts, records, spans, *texture, *kept, image, grad_image, *outputs)
     grads = torch.empty_like(records)
     launch_cpu(_sum_slots, len(spans), first_slots, slots, grad_pairs, grads)
     return grads

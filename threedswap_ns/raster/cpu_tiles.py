@@ -1,6 +1,6 @@
 """Sort projected surfels into the CPU's tiles, front to back.
 
-A tile is 32×32 pixels, made of 8×8 blocks of 4×4. One block fills the lanes, and one integer holds a set of blocks.
+A tile is 8×8 blocks, so one integer holds a set of them. A block fills the lanes: it is 4 pixels wide, and 4 or 2 high.
 """
 
 from typing import NamedTuple
@@ -12,8 +12,12 @@ from torch import Tensor
 
 from threedswap_ns.raster import layout as at
 from threedswap_ns.raster.kernel import Array, inlined, launch_cpu, scratch
+from threedswap_ns.raster.lanes import WIDTH
 
-TILE, BLOCK, BLOCKS = 32, 4, 8
+BLOCKS, BLOCK_WIDTH, BLOCK_HEIGHT = 8, 4, WIDTH // 4
+TILE_WIDTH, TILE_HEIGHT = BLOCKS * BLOCK_WIDTH, BLOCKS * BLOCK_HEIGHT
+ROW_BITS = BLOCK_HEIGHT.bit_length() - 1
+"""A shift by this divides by a block's height."""
 
 
 class Bins(NamedTuple):
@@ -27,17 +31,17 @@ def tile_range(spans: Array, i: int) -> tuple[int, int, int, int]:
     """Left, top, right and bottom, in tiles. An empty span gives an empty range."""
     return (
         spans[i, at.LEFT] >> 5,
-        spans[i, at.TOP] >> 5,
-        (spans[i, at.RIGHT] + 31) >> 5,
-        (spans[i, at.BOTTOM] + 31) >> 5,
+        spans[i, at.TOP] >> (3 + ROW_BITS),
+        (spans[i, at.RIGHT] + TILE_WIDTH - 1) >> 5,
+        (spans[i, at.BOTTOM] + TILE_HEIGHT - 1) >> (3 + ROW_BITS),
     )
 
 
 @inlined
 def blocks_within(left: int, top: int, right: int, bottom: int) -> int:
     """The blocks that meet a rectangle of pixels, given relative to the tile that it overlaps."""
-    first, last = max(left, 0) >> 2, (min(right, TILE) - 1) >> 2
-    upper, lower = max(top, 0) >> 2, (min(bottom, TILE) - 1) >> 2
+    first, last = max(left, 0) >> 2, (min(right, TILE_WIDTH) - 1) >> 2
+    upper, lower = max(top, 0) >> ROW_BITS, (min(bottom, TILE_HEIGHT) - 1) >> ROW_BITS
     return ((2 << last) - (1 << first)) * (0x0101010101010101 >> (BLOCKS * (BLOCKS - 1 - lower + upper))) << (
         BLOCKS * upper
     )
@@ -79,7 +83,7 @@ def _sort(tile: int, starts: Array, pairs: Array, spare: Array) -> None:
 
 
 def bin_surfels(records: Float[Tensor, "n record"], spans: Int[Tensor, "n span"], width: int, height: int) -> Bins:
-    columns, rows = -(-width // TILE), -(-height // TILE)
+    columns, rows = -(-width // TILE_WIDTH), -(-height // TILE_HEIGHT)
     chunks, depth_bits = 2 * torch.get_num_threads(), records.view(torch.int32)
     counts = torch.zeros(chunks, columns * rows, dtype=torch.int64)
     launch_cpu(_walk, chunks, spans, depth_bits, columns, counts, counts.new_empty(0))

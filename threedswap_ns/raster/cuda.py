@@ -8,10 +8,12 @@ from torch import Tensor
 
 from threedswap_ns.raster import hit as hits
 from threedswap_ns.raster import layout as at
+from threedswap_ns.raster import lookup
 from threedswap_ns.raster.cuda_launch import SIMULATED, run
 from threedswap_ns.raster.kernel import Array, inlined, launch
 from threedswap_ns.raster.lanes import HALF, ONE, ZERO, Real
-from threedswap_ns.raster.vectors import plus
+from threedswap_ns.raster.memory import texel_index
+from threedswap_ns.raster.vectors import Triple, plus
 
 TILE = 8 if SIMULATED else 16
 _BATCH = TILE * TILE
@@ -49,19 +51,29 @@ def _load_batch(records: Array, spans: Array, owners: Array, first: int, end: in
         i = owners[first + thread]
         for column in range(_COLUMNS):
             batch[thread, column] = records[i, column]
-        levels[thread, 0], levels[thread, 1], levels[thread, 2] = spans[i, at.LEVEL_START], spans[i, at.LEVEL_SIZE], i
+        levels[thread, 0], levels[thread, 1] = spans[i, at.LEVEL_SIZE], i
     cuda.syncthreads()
 
 
 @cuda.jit(fastmath=True)
-def blend_kernel(records: Array, spans: Array, texels: Array, starts: Array, owners: Array, image: Array) -> None:
+def blend_kernel(
+    records: Array,
+    spans: Array,
+    texels: Array,
+    side: int,
+    reach: Real,
+    starts: Array,
+    owners: Array,
+    bundles: Array,
+    image: Array,
+) -> None:
     batch = cuda.shared.array((_BATCH, _COLUMNS), np.float32)
-    levels = cuda.shared.array((_BATCH, 3), np.int32)
+    levels = cuda.shared.array((_BATCH, 2), np.int32)
     column, row = cuda.grid(2)
     tile, inside = cuda.blockIdx.y * cuda.gridDim.x + cuda.blockIdx.x, row < image.shape[1] and column < image.shape[2]
     x, y, transmittance = np.float32(column) + HALF, np.float32(row) + HALF, ONE if inside else ZERO
     color = normal = others = (ZERO, ZERO, ZERO)
-    median = u = v = ZERO
+    median, uv, bundle = ZERO, (ZERO, ZERO), (ZERO, ZERO, np.float32(side), ZERO, ZERO, ZERO)
     for first in range(starts[tile], starts[tile + 1], _BATCH):
         if cuda.syncthreads_count(np.int32(transmittance > at.MIN_TRANSMITTANCE)) == 0:
             break
@@ -73,17 +85,15 @@ def blend_kernel(records: Array, spans: Array, texels: Array, starts: Array, own
             hit = hits.intersect(surfel, x, y, transmittance)
             if not hit.lands:
                 continue
-            weight, texel, size = (
-                hits.coverage(surfel, hits.falloff(hit)) * transmittance,
-                (ZERO, ZERO, ZERO),
-                levels[k, 1],
-            )
-            if size:
-                s, t = hits.texel_place(surfel, hit)
-                texel = hits.sample(texels, levels[k, 0], size, s, t)[0]
+            weight, size = hits.coverage(surfel, hits.falloff(hit)) * transmittance, np.float32(levels[k, 0])
+            if size > ZERO:
+                u, v = lookup.hit_uv(surfel, hit)
+                bundle, alone = lookup.join(bundle, u, v, size, weight, reach)
+                if alone > ZERO:
+                    color = plus(color, lookup.sample(texels, side, u, v, size)[0], alone)
                 if hits.is_median(hit, transmittance):
-                    u, v = hits.unit_uv(s, size), hits.unit_uv(t, size)
-            values = hits.features(surfel, hit, texel)
+                    uv = u, v
+            values = hits.features(surfel, hit)
             color, normal, others = (
                 plus(color, values[0:3], weight),
                 plus(normal, values[3:6], weight),
@@ -92,8 +102,13 @@ def blend_kernel(records: Array, spans: Array, texels: Array, starts: Array, own
             if hits.is_median(hit, transmittance):
                 median = values[at.MOMENT]
             transmittance -= weight
+    if side and inside:
+        u, v = lookup.mean_uv(bundle)
+        color = plus(color, lookup.sample(texels, side, u, v, bundle[lookup.SIZE])[0], bundle[lookup.WEIGHT])
+        for part in range(lookup.BUNDLE):
+            bundles[part, row, column] = bundle[part]
     if inside:
-        planes = color + normal + others + (ONE - transmittance, median, u, v)
+        planes = color + normal + others + (ONE - transmittance, median) + uv
         for plane in range(at.PLANES):
             image[plane, row, column] = planes[plane]
 
@@ -123,6 +138,17 @@ else:
             cuda.atomic.add(grads, (i, column), value)
 
 
+@cuda.jit(device=True, fastmath=True)
+def _send_back(grad_texels: Array, side: int, u: Real, v: Real, size: Real, weight: Real, grad: Triple) -> None:
+    """Add a look-up's gradient to the texture's, if that is wanted."""
+    if weight > ZERO and grad_texels.shape[0]:
+        place = lookup.corner_shares(u, v, size, weight)
+        for corner in range(4):
+            where = texel_index(side, size, place[1], place[2]) + corner // 2 * int(size) + corner % 2
+            for channel in range(3):
+                cuda.atomic.add(grad_texels, (where, channel), place[3 + corner] * grad[channel])
+
+
 @inlined
 def _pixel(image: Array, row: int, column: int) -> hits.Reals:
     p = image[:, row, column]
@@ -134,15 +160,18 @@ def blend_backward_kernel(
     records: Array,
     spans: Array,
     texels: Array,
+    side: int,
+    reach: Real,
     starts: Array,
     owners: Array,
+    bundles: Array,
     image: Array,
     grad_image: Array,
     grads: Array,
     grad_texels: Array,
 ) -> None:
     batch = cuda.shared.array((_BATCH, _COLUMNS), np.float32)
-    levels = cuda.shared.array((_BATCH, 3), np.int32)
+    levels = cuda.shared.array((_BATCH, 2), np.int32)
     column, row = cuda.grid(2)
     tile, inside = cuda.blockIdx.y * cuda.gridDim.x + cuda.blockIdx.x, row < image.shape[1] and column < image.shape[2]
     x, y, transmittance = np.float32(column) + HALF, np.float32(row) + HALF, ONE if inside else ZERO
@@ -150,6 +179,12 @@ def blend_backward_kernel(
     row, column = min(row, image.shape[1] - 1), min(column, image.shape[2] - 1)
     grad, sums = _pixel(grad_image, row, column), _pixel(image, row, column)
     behind = hits.worth(sums, grad) + sums[at.ALPHA] * grad[at.ALPHA]
+    bundle, shared = (ZERO, ZERO, ZERO, ZERO, ZERO, ZERO), (ZERO, ZERO, ZERO)
+    if side and inside:
+        kept = bundles[:, row, column]
+        bundle = kept[0], kept[1], kept[2], kept[3], kept[4], kept[5]
+        (u, v), shared = lookup.mean_uv(bundle), lookup.bundle_worth(texels, side, bundle, grad[0:3])
+        _send_back(grad_texels, side, u, v, bundle[lookup.SIZE], bundle[lookup.WEIGHT], grad[0:3])
     for first in range(starts[tile], starts[tile + 1], _BATCH):
         if cuda.syncthreads_count(np.int32(transmittance > at.MIN_TRANSMITTANCE)) == 0:
             break
@@ -159,21 +194,18 @@ def blend_backward_kernel(
             hit = hits.intersect(surfel, x, y, transmittance)
             if not _any_in_warp(hit.lands):
                 continue
-            start, size, i, gaussian = levels[k, 0], levels[k, 1], levels[k, 2], hits.falloff(hit)
-            weight, texel, gu, gv = hits.coverage(surfel, gaussian) * transmittance, (ZERO, ZERO, ZERO), ZERO, ZERO
-            if size:
-                s, t = hits.texel_place(surfel, hit)
-                texel, along_s, along_t = hits.sample(texels, start, size, s, t)
-                mapping, gu, gv = hits.texel_backward(surfel, hit, size, weight, (along_s, along_t), grad)
+            size, i, gaussian = np.float32(levels[k, 0]), levels[k, 1], hits.falloff(hit)
+            weight, worth, gu, gv = hits.coverage(surfel, gaussian) * transmittance, ZERO, ZERO, ZERO
+            if size > ZERO:
+                u, v = lookup.hit_uv(surfel, hit)
+                (worth, gs, gt), alone = lookup.member_worth(bundle, shared, u, v, weight, reach)
+                if alone:
+                    worth, gs, gt = lookup.sample_worth(texels, side, u, v, size, grad[0:3])
+                    _send_back(grad_texels, side, u, v, size, weight, grad[0:3])
+                mapping, gu, gv = lookup.hit_uv_backward(surfel, hit, weight * gs, weight * gt)
                 for place in range(6):
                     _add_from_warp(grads, i, at.S + place, mapping[place])
-                if hit.lands and grad_texels.shape[0]:
-                    shares = hits.corner_shares(size, s, t, weight)
-                    for corner in range(4):
-                        where = start + (int(shares[1]) + corner // 2) * size + int(shares[0]) + corner % 2
-                        for channel in range(3):
-                            cuda.atomic.add(grad_texels, (where, channel), shares[2 + corner] * grad[channel])
-            main, extra, behind = hits.hit_backward(surfel, hit, gaussian, transmittance, behind, texel, gu, gv, grad)
+            main, extra, behind = hits.hit_backward(surfel, hit, gaussian, transmittance, behind, worth, gu, gv, grad)
             both = main + extra
             for place in range(at.S):
                 _add_from_warp(grads, i, place, both[place])
@@ -191,12 +223,11 @@ def texture_copies() -> int:
 def blend(
     records: Float[Tensor, "n record"],
     spans: Int[Tensor, "n span"],
-    texels: Float[Tensor, "texels 4"],
+    texture: lookup.Texture,
     image: Float[Tensor, "planes h w"],
-    exact: bool,
     faintest: float,
 ) -> tuple[Tensor, ...]:
-    """As the CPU's, but always exact. Only the number of pairs comes back to the host."""
+    """As the CPU's, but every hit gets its gradient. Only the number of pairs comes back to the host."""
     columns, rows = _grid(image)
     counts = spans.new_empty(len(spans), dtype=torch.int64)
     launch(_count_pairs, len(spans), spans, counts)
@@ -205,14 +236,15 @@ def blend(
     launch(_list_pairs, len(spans), spans, records.view(torch.int32), counts.cumsum(0), columns, keys, owners)
     keys, order = keys.sort(stable=True)
     starts, owners = torch.searchsorted(keys, torch.arange(columns * rows + 1, device=keys.device) << 32), owners[order]
-    run(blend_kernel, (columns, rows), (TILE, TILE), records, spans, texels, starts, owners, image)
-    return starts, owners
+    kept = starts, owners, image.new_empty(lookup.BUNDLE, *image.shape[1:])
+    run(blend_kernel, (columns, rows), (TILE, TILE), records, spans, *texture, *kept, image)
+    return kept
 
 
 def blend_backward(
     records: Float[Tensor, "n record"],
     spans: Int[Tensor, "n span"],
-    texels: Float[Tensor, "texels 4"],
+    texture: lookup.Texture,
     image: Float[Tensor, "planes h w"],
     kept: tuple[Tensor, ...],
     grad_image: Float[Tensor, "sums h w"],
@@ -226,7 +258,7 @@ def blend_backward(
         (TILE, TILE),
         records,
         spans,
-        texels,
+        *texture,
         *kept,
         image,
         grad_image,

@@ -1,6 +1,6 @@
 """What happens where a pixel's ray meets a surfel, forward and backward. The CPU and CUDA drivers share all of it.
 
-`surfel` is a tuple of a record's floats. Every `Real` is sixteen pixels on a CPU and one on CUDA.
+`surfel` is a tuple of a record's floats. Every `Real` is a block of pixels on a CPU and one on CUDA.
 """
 
 from typing import NamedTuple
@@ -9,9 +9,8 @@ import numpy as np
 
 from threedswap_ns.raster import layout as at
 from threedswap_ns.raster.kernel import Array, inlined
-from threedswap_ns.raster.lanes import HALF, ONE, TWO, ZERO, Condition, Real, select, whole
-from threedswap_ns.raster.memory import read_corners
-from threedswap_ns.raster.vectors import Triple, dot, plus, triple
+from threedswap_ns.raster.lanes import HALF, ONE, TWO, ZERO, Condition, Real, select
+from threedswap_ns.raster.vectors import dot, triple
 
 Reals = tuple[Real, ...]
 _TINY = np.float32(1e-6)
@@ -74,57 +73,16 @@ def coverage(surfel: Reals, gaussian: Real) -> Real:
 
 
 @inlined
-def texel_place(surfel: Reals, hit: Hit) -> tuple[Real, Real]:
-    """Texture-GS's efficient UV mapping: φ(μ) + J (hit − μ), in texels."""
-    s = surfel[at.S] + surfel[at.SU] * hit.u + surfel[at.SV] * hit.v
-    return s, surfel[at.T] + surfel[at.TU] * hit.u + surfel[at.TV] * hit.v
-
-
-@inlined
-def _cell(position: Real, size: int) -> tuple[Real, Real]:
-    """The first of the two texels around a position, and the share of the second. The border repeats."""
-    last = np.float32(size - 1)
-    inside = select(position > ZERO, min(position, last), ZERO)
-    first = min(whole(inside), last - ONE)
-    return first, inside - first
-
-
-@inlined
-def sample(texels: Array, start: int, size: int, s: Real, t: Real) -> tuple[Triple, Triple, Triple]:
-    """The bilinear colour, and its slopes along s and t."""
-    (x, fx), (y, fy) = _cell(s, size), _cell(t, size)
-    a, b, c, d = read_corners(texels, start, size, x, y)
-    top_slope, bottom_slope = plus(b, a, -ONE), plus(d, c, -ONE)
-    top = plus(a, top_slope, fx)
-    down = plus(plus(c, bottom_slope, fx), top, -ONE)
-    return plus(top, down, fy), plus(top_slope, plus(bottom_slope, top_slope, -ONE), fy), down
-
-
-@inlined
-def corner_shares(size: int, s: Real, t: Real, weight: Real) -> Reals:
-    """The first corner's x and y, and how `weight` divides among the four."""
-    (x, fx), (y, fy) = _cell(s, size), _cell(t, size)
-    top, bottom = weight * (ONE - fy), weight * fy
-    return x, y, top * (ONE - fx), top * fx, bottom * (ONE - fx), bottom * fx
-
-
-@inlined
 def is_median(hit: Hit, transmittance: Real) -> Condition:
     """Of the hits for which this holds, the last is the median."""
     return hit.lands & (transmittance > HALF)
 
 
 @inlined
-def unit_uv(position: Real, size: int) -> Real:
-    return (position + HALF) * (ONE / np.float32(size))
-
-
-@inlined
-def features(surfel: Reals, hit: Hit, texel: Triple) -> Reals:
-    """What the hit adds to each summed plane but alpha, before weighting."""
-    depth = hit.depth_ratio * surfel[at.DEPTH]
-    r, g, b = texel[0] + surfel[at.RED], texel[1] + surfel[at.GREEN], texel[2] + surfel[at.BLUE]
-    return r, g, b, surfel[at.NX], surfel[at.NY], surfel[at.NZ], depth, depth * depth, surfel[at.LABEL]
+def features(surfel: Reals, hit: Hit) -> Reals:
+    """What the hit adds to each summed plane but alpha, before weighting and without the texture."""
+    depth, color = hit.depth_ratio * surfel[at.DEPTH], (surfel[at.RED], surfel[at.GREEN], surfel[at.BLUE])
+    return color + (surfel[at.NX], surfel[at.NY], surfel[at.NZ], depth, depth * depth, surfel[at.LABEL])  # noqa: RUF005
 
 
 @inlined
@@ -135,26 +93,13 @@ def worth(values: Reals, grad: Reals) -> Real:
 
 
 @inlined
-def texel_backward(
-    surfel: Reals, hit: Hit, size: int, weight: Real, slopes: tuple[Triple, Triple], grad: Reals
-) -> tuple[Reals, Real, Real]:
-    """The gradients of the record's S to TV, then of the hit's u and v."""
-    s, t = texel_place(surfel, hit)
-    last, color = np.float32(size - 1), (grad[0], grad[1], grad[2])
-    gs = select((s > ZERO) & (s < last), weight * dot(slopes[0], color), ZERO)
-    gt = select((t > ZERO) & (t < last), weight * dot(slopes[1], color), ZERO)
-    gu, gv = gs * surfel[at.SU] + gt * surfel[at.TU], gs * surfel[at.SV] + gt * surfel[at.TV]
-    return (gs, gt, gs * hit.u, gs * hit.v, gt * hit.u, gt * hit.v), gu, gv
-
-
-@inlined
 def hit_backward(
     surfel: Reals,
     hit: Hit,
     gaussian: Real,
     transmittance: Real,
     behind: Real,
-    texel: Triple,
+    texel_worth: Real,
     gu: Real,
     gv: Real,
     grad: Reals,
@@ -164,8 +109,8 @@ def hit_backward(
     Hits come front to back. `behind` is the worth of this hit and all later ones, each times its weight.
     """
     alpha = coverage(surfel, gaussian)
-    weight, values = alpha * transmittance, features(surfel, hit, texel)
-    own = worth(values, grad) + grad[at.ALPHA]
+    weight, values = alpha * transmittance, features(surfel, hit)
+    own = worth(values, grad) + grad[at.ALPHA] + texel_worth
     behind = behind - own * weight
     g_opacity = select(alpha < at.MAX_ALPHA, (own * transmittance - behind / (ONE - alpha)) * gaussian, ZERO)
     g_spread = -g_opacity * surfel[at.OPACITY]

@@ -1,7 +1,7 @@
-"""Sixteen floats as one Numba value, so that a CPU kernel works on sixteen pixels at a time.
+"""A register of floats as one Numba value, so that a CPU kernel works on several pixels at a time.
 
 `Lanes` take the arithmetic of a scalar. A function written for one pixel therefore serves a CUDA thread as it stands,
-and a CPU vector too. LLVM splits the vector to suit the processor.
+and a CPU vector too.
 """
 
 import math
@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import config, types
 from numba.core import cgutils
+from numba.core.codegen import get_host_cpu_features
 from numba.core.imputils import lower_builtin, lower_cast
 from numba.extending import intrinsic, models, overload, register_model, type_callable
 
@@ -24,18 +25,21 @@ Real = Any
 Condition = Any
 """The result of comparing `Real`s."""
 
-WIDTH = 16
+WIDTH = 16 if "+avx512f" in (get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES) else 8
+"""Lanes that are wider than the registers would spill to memory."""
 ZERO, HALF, ONE, TWO = (np.float32(value) for value in (0, 0.5, 1, 2))
 FLOATS, INDEX = ir.VectorType(ir.FloatType(), WIDTH), ir.IntType(32)
+VECTOR = f"v{WIDTH}f32"
+"""`FLOATS`, in the names of LLVM's intrinsics."""
 _FLAGS = sorted(FAST_MATH)
 
 
 class Lanes(types.Type):
-    """Sixteen float32 values."""
+    """`WIDTH` float32 values."""
 
 
 class Mask(types.Type):
-    """Sixteen truth values."""
+    """`WIDTH` truth values."""
 
 
 lanes, mask = Lanes("lanes"), Mask("mask")
@@ -98,7 +102,7 @@ for _function, _sign in {min: "<", max: ">"}.items():
 _define_binary(operator.and_, mask, mask, lambda ir_, a, b: ir_.and_(a, b))
 _define_unary(operator.neg, lambda ir_, a: ir_.fneg(a))
 for _function, _name in {abs: "fabs", math.sqrt: "sqrt"}.items():
-    _define_unary(_function, lambda ir_, a, name=_name: call(ir_, f"llvm.{name}.v16f32", FLOATS, [a]))
+    _define_unary(_function, lambda ir_, a, name=_name: call(ir_, f"llvm.{name}.{VECTOR}", FLOATS, [a]))
 
 
 def vectorised(vector_form: Callable[..., Any], *marks: type) -> Callable[[Any], Any]:
@@ -138,7 +142,7 @@ def select(condition: Condition, a: Real, b: Real) -> Real:
 
 @intrinsic
 def _floor(context: Any, value: Any) -> Any:
-    return lanes(lanes), lambda context, builder, signature, args: call(builder, "llvm.floor.v16f32", FLOATS, args)
+    return lanes(lanes), lambda context, builder, signature, args: call(builder, f"llvm.floor.{VECTOR}", FLOATS, args)
 
 
 @vectorised(_floor)
@@ -155,7 +159,7 @@ def spread(context: Any, value: Any) -> Any:
 
 @intrinsic
 def lane_numbers(context: Any) -> Any:
-    """0, 1, ... 15."""
+    """0, 1, 2 and so on."""
     return lanes(), lambda *_: ir.Constant(FLOATS, [float(lane) for lane in range(WIDTH)])
 
 
@@ -180,18 +184,16 @@ def add_each(context: Any, first: Any, second: Any) -> Any:
     return first(first, second), build
 
 
-@intrinsic
-def totals(context: Any, values: Any) -> Any:
-    """Lanes whose k-th is the sum across `values[k]`, for a tuple of up to sixteen lanes."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        level = cgutils.unpack_tuple(builder, args[0])
-        level += [ir.Constant(FLOATS, None)] * (WIDTH - len(level))
-        while len(level) > 1:
-            level = [
-                builder.fadd(*(shuffle(builder, a, b, range(start, 2 * WIDTH, 2)) for start in (0, 1)))
-                for a, b in zip(level[::2], level[1::2], strict=True)
-            ]
-        return level[0]
-
-    return lanes(values), build
+def totals(builder: Any, vectors: Sequence[Any]) -> Any:
+    """Emit the vector whose k-th lane is the sum across `vectors[k]`, and zero where there is none."""
+    # Shuffles within groups of four lanes are the cheapest, so those come first, while there are many to do.
+    within = [start + pick for start in range(0, WIDTH, 4) for pick in (0, 2, WIDTH, WIDTH + 2)]
+    between = [start + pick for start in range(0, 2 * WIDTH, 8) for pick in range(4)]
+    level = [*vectors, *[ir.Constant(FLOATS, None)] * (WIDTH - len(vectors))]
+    while len(level) > 1:
+        picks, step = (within, 1) if len(level) > WIDTH // 4 else (between, 4)
+        level = [
+            builder.fadd(shuffle(builder, a, b, picks), shuffle(builder, a, b, [pick + step for pick in picks]))
+            for a, b in zip(level[::2], level[1::2], strict=True)
+        ]
+    return level[0]

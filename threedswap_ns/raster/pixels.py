@@ -1,4 +1,4 @@
-"""Kernels over images. One body serves a CUDA thread with one pixel and a CPU thread with sixteen in a row."""
+"""Kernels over images. One body serves a CUDA thread with one pixel and a CPU thread with several in a row."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +14,7 @@ from threedswap_ns.raster.lanes import (
     FLOATS,
     HALF,
     INDEX,
+    VECTOR,
     WIDTH,
     ZERO,
     Real,
@@ -27,7 +28,7 @@ from threedswap_ns.raster.memory import address
 
 
 def _strip(context: Any, builder: Any, kind: Any, image: Any, plane: Any, y: Any, x: Any) -> tuple[Any, Any, Any]:
-    """Emit a pointer to sixteen pixels, whether all of them are in the image, and which are."""
+    """Emit a pointer to a strip of pixels, whether all of them are in the image, and which are."""
     shape = context.make_array(kind)(context, builder, image).shape
     height, width = (builder.extract_value(shape, axis) for axis in (1, 2))
     offset = builder.add(builder.mul(builder.add(builder.mul(plane, height), y), width), x)
@@ -51,7 +52,7 @@ def _read(context: Any, image: Any, plane: Any, y: Any, x: Any) -> Any:
                 plain = builder.load(where, align=4), builder.block
             with otherwise:
                 operands = [where, INDEX(4), inside, ir.Constant(FLOATS, None)]
-                masked = call(builder, "llvm.masked.load.v16f32.p0", FLOATS, operands), builder.block
+                masked = call(builder, f"llvm.masked.load.{VECTOR}.p0", FLOATS, operands), builder.block
         value = builder.phi(FLOATS)
         value.add_incoming(*plain)
         value.add_incoming(*masked)
@@ -68,7 +69,7 @@ def _write(context: Any, image: Any, plane: Any, y: Any, x: Any, value: Any) -> 
             with then:
                 builder.store(args[4], where, align=4)
             with otherwise:
-                call(builder, "llvm.masked.store.v16f32.p0", ir.VoidType(), [args[4], where, INDEX(4), inside])
+                call(builder, f"llvm.masked.store.{VECTOR}.p0", ir.VoidType(), [args[4], where, INDEX(4), inside])
 
     return types.void(image, types.int64, types.int64, types.int64, lanes), build
 

@@ -63,17 +63,18 @@ def _extent(centre: Real, u: Real, v: Real, depths: Triple, blur: Real, size: in
     The disc's point (a, b) lies (u·a + v·b) / (depths · (a, b, 1)) from the centre.
     """
     side = np.float32(size)
-    before, after = centre + _MARGIN, centre - side - _MARGIN
-    if before * depths[2] + math.sqrt((u + before * depths[0]) ** 2 + (v + before * depths[1]) ** 2) < ZERO:
-        return 0, 0
-    if after * depths[2] - math.sqrt((u + after * depths[0]) ** 2 + (v + after * depths[1]) ** 2) > ZERO:
-        return 0, 0
     clearance = depths[2] * depths[2] - depths[0] * depths[0] - depths[1] * depths[1]
-    low, high = -_FAR_OUT, _FAR_OUT
     if clearance > _EDGE_ON * depths[2] * depths[2]:
         middle = -(u * depths[0] + v * depths[1]) / clearance
         half = math.sqrt(middle * middle + (u * u + v * v) / clearance)
         low, high = centre + min(middle - half, -blur), centre + max(middle + half, blur)
+    else:
+        # The disc reaches behind the camera, so it covers the whole axis unless it lies beside the picture.
+        before, after, low, high = centre + _MARGIN, centre - side - _MARGIN, -_FAR_OUT, _FAR_OUT
+        if before * depths[2] + math.sqrt((u + before * depths[0]) ** 2 + (v + before * depths[1]) ** 2) < ZERO:
+            return 0, 0
+        if after * depths[2] - math.sqrt((u + after * depths[0]) ** 2 + (v + after * depths[1]) ** 2) > ZERO:
+            return 0, 0
     if not low <= high:
         return 0, 0
     return int(min(max(low + HALF, ZERO), side)), int(min(max(high + HALF, ZERO), side))
@@ -144,7 +145,7 @@ def project(
     textured = i < uv_maps.shape[0]
     direction = times(to_world(camera, p), ONE / math.sqrt(dot(p, p)))
     color = view_color(features_rest, i, textured_count if textured else plain_count, direction)
-    start = size = 0
+    size = 0
     if textured:
         to_s, to_t = triple(uv_maps, i, 0), triple(uv_maps, i, 4)
         s_u, s_v, t_u, t_v = (
@@ -154,19 +155,18 @@ def project(
             dot(to_t, world_v) * sv,
         )
         # Seen square on, so that a grazing view stays sharp.
-        size, side = texture_size, np.float32(texture_size)
-        texels = abs(s_u * t_v - s_v * t_u) / (su * sv) * step_x * step_y * side * side
+        size = texture_size
+        texels = abs(s_u * t_v - s_v * t_u) / (su * sv) * step_x * step_y * np.float32(size * size)
         while texels > TEXELS_PER_PIXEL and size % 2 == 0 and size >= 2 * SMALLEST_LEVEL:
-            start, size, side, texels = start + size * size, size // 2, side * HALF, texels * _QUARTER
-        records[i, at.S] = (dot(to_s, triple(means, i, 0)) + uv_maps[i, 3]) * side - HALF
-        records[i, at.T] = (dot(to_t, triple(means, i, 0)) + uv_maps[i, 7]) * side - HALF
-        records[i, at.SU], records[i, at.SV] = s_u * side, s_v * side
-        records[i, at.TU], records[i, at.TV] = t_u * side, t_v * side
+            size, texels = size // 2, texels * _QUARTER
+        records[i, at.S] = dot(to_s, triple(means, i, 0)) + uv_maps[i, 3]
+        records[i, at.T] = dot(to_t, triple(means, i, 0)) + uv_maps[i, 7]
+        records[i, at.SU], records[i, at.SV], records[i, at.TU], records[i, at.TV] = s_u, s_v, t_u, t_v
     else:
         color = plus(color, triple(features_dc, i, 0), DC)
         color = (max(color[0] + HALF, ZERO), max(color[1] + HALF, ZERO), max(color[2] + HALF, ZERO))
     put(records, i, at.RED, color)
-    spans[i, at.LEVEL_START], spans[i, at.LEVEL_SIZE] = start, size
+    spans[i, at.LEVEL_SIZE] = size
 
 
 @inlined
@@ -185,7 +185,6 @@ def surfel_gradients(
     uv_maps: Array,
     camera: Array,
     records: Array,
-    spans: Array,
     grads: Array,
 ) -> tuple[Triple, Quaternion, tuple[Real, Real], Real, Triple, Triple, Real]:
     """Of the mean, the quaternion, the scales, the opacity and the colour, then the direction and distance of view.
@@ -219,8 +218,7 @@ def surfel_gradients(
 
     g_color = triple(grads, i, at.RED)
     if i < uv_maps.shape[0]:
-        side = np.float32(spans[i, at.LEVEL_SIZE])
-        to_s, to_t = times(triple(uv_maps, i, 0), side), times(triple(uv_maps, i, 4), side)
+        to_s, to_t = triple(uv_maps, i, 0), triple(uv_maps, i, 4)
         g_mean = plus(plus(g_mean, to_s, grads[i, at.S]), to_t, grads[i, at.T])
         g_u = plus(plus(g_u, to_s, grads[i, at.SU] * su), to_t, grads[i, at.TU] * su)
         g_v = plus(plus(g_v, to_s, grads[i, at.SV] * sv), to_t, grads[i, at.TV] * sv)
@@ -263,7 +261,7 @@ def project_backward(
     if not has_gradient(i, spans, grads):
         return
     g_mean, g_quaternion, g_scales, grad_opacities[i], g_color, direction, distance = surfel_gradients(
-        i, means, quats, scales, uv_maps, camera, records, spans, grads
+        i, means, quats, scales, uv_maps, camera, records, grads
     )
     count = textured_count
     if i >= uv_maps.shape[0]:

@@ -13,6 +13,7 @@ from torch import Tensor
 from threedswap_ns.raster import layout as at
 from threedswap_ns.raster.camera import Camera
 from threedswap_ns.raster.kernel import launch, on_cuda
+from threedswap_ns.raster.lookup import Texture
 from threedswap_ns.raster.memory import TEXEL
 from threedswap_ns.raster.mipmap import Mipmap
 from threedswap_ns.raster.project import project, project_backward
@@ -75,6 +76,8 @@ class TextureBinding:
     mipmap: Mipmap
     view_dependent: bool = True
     """Whether these surfels add their harmonics to the texel."""
+    bundle_reach: float = at.BUNDLE_REACH
+    """With zero, every hit reads the texture alone."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -130,7 +133,7 @@ class Rasterization:
     outputs: RenderOutputs
     surfels: Surfels
     uv_maps: Float[Tensor, "m 8"]
-    texels: Float[Tensor, "texels 4"]
+    texture: Texture
     camera: Float[Tensor, "16"]
     harmonics: tuple[int, int]
     """How many coefficients the plain surfels use, and how many the bound ones."""
@@ -140,15 +143,15 @@ class Rasterization:
 
     def texel_gradients(self) -> Float[Tensor, "copies texels 4"]:
         """Zeros for `backward` to add to. Their sum is the gradient."""
-        return self.texels.new_zeros(_driver(self.texels).texture_copies(), *self.texels.shape)
+        return self.records.new_zeros(_driver(self.records).texture_copies(), *self.texture.texels.shape)
 
     def backward(
         self, grad_planes: Float[Tensor, "planes h w"], grad_texels: Float[Tensor, "copies texels 4"] | None = None
     ) -> Float[Tensor, "n record"]:
         """The gradients of the records. The rows of surfels outside the picture hold nothing of meaning."""
-        copies = self.texels.new_empty(0, 0, TEXEL) if grad_texels is None else grad_texels
+        copies = self.records.new_empty(0, 0, TEXEL) if grad_texels is None else grad_texels
         return _driver(self.records).blend_backward(
-            self.records, self.spans, self.texels, self.outputs.planes, self.bins, grad_planes, copies
+            self.records, self.spans, self.texture, self.outputs.planes, self.bins, grad_planes, copies
         )
 
 
@@ -159,13 +162,11 @@ def rasterize(
     *,
     labels: Float[Tensor, "n"] | None = None,
     sh_degree: int = 3,
-    exact: bool = True,
     faintest: float = 0.0,
 ) -> Rasterization:
     """As `render`, but outside autograd.
 
     Args:
-        exact: Without it, the picture is not fit for `backward`.
         faintest: A CPU's `backward` may pass over hits that add less than this to their pixels.
     """
     surfels = Surfels(*(value.detach().contiguous() for value in vars(surfels).values()))
@@ -175,15 +176,17 @@ def rasterize(
         labels = means.new_zeros(len(means))
         labels[: len(uv_maps)] = 1
     count = min((sh_degree + 1) ** 2 - 1, surfels.features_rest.shape[1])
-    size, textured_count = (binding.mipmap.size, count * binding.view_dependent) if binding else (0, 0)
-    texels = binding.mipmap.texels.detach() if binding else means.new_empty(0, TEXEL)
+    texture, textured_count = Texture(means.new_empty(0, TEXEL), 0, 0.0), 0
+    if binding:
+        texture = Texture(binding.mipmap.texels.detach(), binding.mipmap.size, float(binding.bundle_reach))
+        textured_count = count * binding.view_dependent
     records, spans = means.new_empty(len(means), at.RECORD), means.new_empty(len(means), at.SPAN, dtype=torch.int32)
-    view = packed, camera.width, camera.height, size, count, textured_count
+    view = packed, camera.width, camera.height, texture.side, count, textured_count
     launch(project, len(means), *vars(surfels).values(), uv_maps, labels.contiguous(), *view, records, spans)
     planes = means.new_empty(at.PLANES, camera.height, camera.width)
-    bins = _driver(means).blend(records, spans, texels, planes, exact, faintest)
+    bins = _driver(means).blend(records, spans, texture, planes, faintest)
     return Rasterization(
-        RenderOutputs(planes), surfels, uv_maps, texels, packed, (count, textured_count), records, spans, bins
+        RenderOutputs(planes), surfels, uv_maps, texture, packed, (count, textured_count), records, spans, bins
     )
 
 
@@ -218,13 +221,11 @@ def render(
 ) -> RenderOutputs:
     """Blend, front to back by the depth of their centres, the surfels that each pixel's ray hits.
 
-    When no input requires a gradient, a CPU shares one look-up in the texture among hits that land close together.
-
     Args:
         labels: What the picture's mask blends. By default, one for the surfels that are bound to the texture.
         sh_degree: Harmonics above this degree are left out.
     """
     inputs = *vars(surfels).values(), labels, binding.mipmap.texels if binding else None
-    exact = torch.is_grad_enabled() and any(value is not None and value.requires_grad for value in inputs)
-    drawn = rasterize(surfels, camera, binding, labels=labels, sh_degree=sh_degree, exact=exact)
-    return RenderOutputs(_Differentiable.apply(drawn, *inputs)) if exact else drawn.outputs
+    tracked = torch.is_grad_enabled() and any(value is not None and value.requires_grad for value in inputs)
+    drawn = rasterize(surfels, camera, binding, labels=labels, sh_degree=sh_degree)
+    return RenderOutputs(_Differentiable.apply(drawn, *inputs)) if tracked else drawn.outputs

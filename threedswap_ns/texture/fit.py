@@ -10,7 +10,7 @@ from torch import Tensor
 
 from threedswap_ns.capture.photo import Photo
 from threedswap_ns.geometry.descent import MEMORY, Rates, descend
-from threedswap_ns.geometry.fit import OBJECT_SHARE, GeometryFit, settling
+from threedswap_ns.geometry.fit import GeometryFit, settling
 from threedswap_ns.geometry.regularisers import Weights
 from threedswap_ns.progress import Progress
 from threedswap_ns.raster.camera import Camera
@@ -24,7 +24,7 @@ from threedswap_ns.uv.binding import GROWTH, HIDDEN, bind_surfels, follow_surfel
 
 TEXTURE_RATE, HARMONICS_RATE = 8e-3, 1.4e-2
 """The bound surfels begin without harmonics, and have few steps to learn them in."""
-SURFACE = Weights(normal=0.03, smoothness=0.012, distortion=0.12, outline=0.3)
+SURFACE = Weights(normal=0.08, smoothness=0.04, distortion=0.2, outline=0.3)
 BATCH = 4
 """Photos whose gradients make one step of the texture, which passes over every texel however few a photo shows."""
 BARE_EVERY, BARE_UNTIL = 12, 0.9
@@ -54,7 +54,7 @@ def _rms_step(texel: int, colors: Array, grads: Array, squares: Array, rate: Rea
 
 
 class TextureFit(GeometryFit):
-    fade = 0.01
+    fade, object_share = 0.01, 1.0
 
     def __init__(
         self,
@@ -90,11 +90,7 @@ class TextureFit(GeometryFit):
         return SURFACE
 
     def _rates(self, fraction: float) -> Rates:
-        return (
-            super()
-            ._rates(fraction)
-            ._replace(object_share=1.0, object_features_rest=HARMONICS_RATE * settling(fraction))
-        )
+        return super()._rates(fraction)._replace(object_features_rest=HARMONICS_RATE * settling(fraction))
 
     def _update(self, drawn: Rasterization, grad: Float[Tensor, "sums h w"], step: int) -> None:
         self._grads = drawn.texel_gradients() if self._grads is None else self._grads
@@ -121,14 +117,10 @@ class TextureFit(GeometryFit):
 class _ShapeFit(TextureFit):
     """Only the bound surfels move, and their harmonics stay as they are."""
 
+    object_share = GeometryFit.object_share
+
     def _move(self, drawn: Rasterization, grads: Float[Tensor, "n record"], step: int) -> None:
-        descend(
-            drawn,
-            grads,
-            self.state,
-            self._rates(step / self.steps)._replace(object_features_rest=0, object_share=OBJECT_SHARE),
-            self.fixed,
-        )
+        descend(drawn, grads, self.state, self._rates(step / self.steps)._replace(object_features_rest=0), self.fixed)
 
 
 def follow_views(scene: Scene, views: Sequence[Photo], steps: int, progress: Progress) -> Scene:

@@ -25,7 +25,7 @@ _SOLID, FAINTEST = 0.9, 0.02
 _MOST_STRETCH, _DENSITIES = 1.7, (0.55, 1.8)
 """A part of a view that is laid flat within these is true to its shape."""
 _DISTORTION_BLUR, _LEAST_TRUE = (9, 9), 0.3
-"""The texels over which distortion is averaged, and the share that must be true to shape for the rest to be left out."""
+"""Texels over which distortion is averaged, and the share that must be true to shape for the rest to be left out."""
 _TOP_WEIGHT, _TOP_POWER = 3, 16
 """`right` outweighs the level direction by the first times the normal's height to the second."""
 _LONGEST_EDGE, _JUMP = 3, 4

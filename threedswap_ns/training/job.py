@@ -39,7 +39,7 @@ from threedswap_ns.writing import write_files
 
 _ON_OBJECT = 0.7
 """A loaded run's object is kept if it holds this much of what the reference changed."""
-_SEEDED, _LOADED = 0.55, 0.75
+_SEEDED, _LOADED = 0.45, 0.75
 """The share of the budget of surfels that a run may start with: from the photos, and from trained Gaussians."""
 
 
