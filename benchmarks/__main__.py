@@ -87,7 +87,9 @@ class Benchmarks:
             if name in _EDITS:
                 edits["reference"] = self.data / f"references/{name}_{_EDITS[name][0]}.png"
             results |= release.beside_release(self.release, work, self.data / "scenes" / name, _box(name), edits)
-        return results | {"train_vs_release": results["bear_train_vs_release"]}
+        box = "frame_00001", *_EDITS["bear"][1]
+        rough = runs.first_material(self.data / "scenes/bear", box, self.data / "materials/bricks.jpg")
+        return results | {"bear_first_material_s": rough, "train_vs_release": results["bear_train_vs_release"]}
 
     def _ablations(self, work: Path) -> Results:
         results: Results = {}

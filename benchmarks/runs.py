@@ -12,13 +12,20 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import torch
 from nerfstudio.utils.eval_utils import eval_setup
 
 from benchmarks.loading import load_run
 from benchmarks.processes import run_command
 from benchmarks.timing import Results, median_seconds
+from threedswap_ns.capture.capture import Capture
+from threedswap_ns.images import read_image
 from threedswap_ns.progress import silent
+from threedswap_ns.texture.material import lay_material
+from threedswap_ns.texture.parameters import MaterialParameters
 from threedswap_ns.texture.scene import PlainScene, Scene
+from threedswap_ns.training.job import Job, Order
+from threedswap_ns.training.options import ObjectOptions
 from threedswap_ns.uv.binding import gutter_for
 from threedswap_ns.uv.quality import report
 from threedswap_ns.uv.sphere import unwrap_sphere
@@ -53,6 +60,16 @@ def held_out_psnr(name: str, config: Path) -> Results:
         scores.append([-10 * math.log10(part.mean()) for part in (errors, errors[picture.mask > 0.5])])
     whole, on_object = map(statistics.mean, zip(*scores, strict=True))
     return {f"{name}_photos_psnr": whole, f"{name}_object_psnr": on_object}
+
+
+def first_material(capture: Path, box: tuple[str, float, float, float, float] | None, material: Path) -> float:
+    """The seconds from `object.png` until the rough object wears a material, as it does in the viewer."""
+    job = Job(Capture.read(capture, torch.device("cpu")), None, Order(object=ObjectOptions(box=box)))
+    while (draft := job.draft) is None:
+        job.step(silent)
+    start = time.perf_counter()
+    lay_material(draft(), read_image(material, "material"), MaterialParameters())
+    return time.perf_counter() - start
 
 
 def on_one_thread(work: Path, capture: Path, *args: object) -> Results:

@@ -22,6 +22,9 @@ from threedswap_ns.progress import log
 FEWEST_PHOTOS, MOST_PHOTOS = 3, 20_000
 _SKEW = 0.02
 """How far a pose's axes may be from perpendicular."""
+_FAR_OFF = 10
+"""A camera is a stray if it is this many times as far from the cameras' middle as their upper quartile is."""
+POSE_CONVENTION = "Give camera-to-world matrices, row by row, with x right, y up and z backward."
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,12 +73,18 @@ def _skip(entries: list[Entry], bad: list[Entry], why: str) -> list[Entry]:
     return [entry for entry in entries if entry not in skipped]
 
 
+def _far_off(entries: Sequence[Entry]) -> list[Entry]:
+    eyes = np.stack([entry.pose[:, 3] for entry in entries])
+    distances = np.linalg.norm(eyes - np.median(eyes, 0), axis=1)
+    usual = np.quantile(distances, 0.75, method="lower")
+    return [entry for entry, distance in zip(entries, distances, strict=True) if distance > _FAR_OFF * usual > 0]
+
+
 def _rigid(entry: Entry, source: Path) -> np.ndarray:
     axes = entry.pose[:, :3] / np.linalg.norm(entry.pose[:, :3], axis=0).clip(1e-30)
     if np.abs(axes.T @ axes - np.eye(3)).max() > _SKEW or np.linalg.det(axes) < 0:
         raise UserError(
-            f"The pose of {entry.path.name} in {source} is mirrored or is not a rotation. "
-            "Give camera-to-world matrices, row by row, with x right, y up and z backward."
+            f"The pose of {entry.path.name} in {source} is mirrored or is not a rotation. {POSE_CONVENTION}"
         )
     return np.column_stack([axes, entry.pose[:, 3]])
 
@@ -110,16 +119,22 @@ def _fit_to_files(entries: Sequence[Entry], source: Path, turning: bool) -> list
 def lay_out(listing: Listing, folder: Path, options: CaptureOptions) -> Layout:
     """A foreign parser's poses are in the scene's coordinates already, and its cameras stay as it gives them."""
     source = listing.source
-    entries = sorted({entry.path: entry for entry in listing.entries}.values(), key=lambda entry: entry.path)
+    last = {entry.path: entry for entry in listing.entries}
+    twice = [e.path for e in listing.entries if not np.allclose(e.pose, last[e.path].pose, 1e-4, 1e-4, equal_nan=True)]
+    entries = sorted(last.values(), key=lambda entry: entry.path)
     if not FEWEST_PHOTOS <= len(entries) <= MOST_PHOTOS:
         raise UserError(f"{source} lists {len(entries)} photos. Give {FEWEST_PHOTOS} to {MOST_PHOTOS:,}.")
     entries = _skip(entries, [entry for entry in entries if not np.isfinite(entry.pose).all()], "have no finite pose")
     if not np.ptp([entry.pose[:, 3] for entry in entries], axis=0).any():
-        raise UserError(f"All the cameras in {source} are in one place. Walk round the object as you film.")
+        raise UserError(
+            f"All the cameras in {source} are in one place. If its matrices are transposed, write them row by row. "
+            "Otherwise, walk round the object as you film."
+        )
     entries = [replace(entry, pose=_rigid(entry, source)) for entry in entries]
     # Missing photos count toward the names, the split and the world, so that deleting one changes none of them.
     paths = [entry.path for entry in entries]
     names, splits = unique_names(paths), split(paths, listing.splits, options)
+    entries = _skip(entries, _far_off(entries), "lie far from all the others")
     present = _skip(entries, [entry for entry in entries if not entry.path.is_file()], "are missing")
     frames = {frame.path: frame for frame in _fit_to_files(present, source, turning=not options.foreign)}
     if (count := len(splits["train"] & set(frames))) < FEWEST_PHOTOS:
@@ -139,7 +154,9 @@ def lay_out(listing: Listing, folder: Path, options: CaptureOptions) -> Layout:
         for path, frame in frames.items()
     ]
     return Layout(
-        [frame for frame in placed if frame.splits], change @ listing.applied, replace(listing, entries=entries)
+        [frame for frame in placed if frame.splits],
+        change @ listing.applied,
+        replace(listing, entries=entries, posed_twice=twice),
     )
 
 

@@ -1,6 +1,6 @@
 """What a capture's files say, whatever their layout."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -44,6 +44,8 @@ class Listing:
     """Reads the sparse points, in the coordinates of the poses."""
     orientation: str | None = None
     """How the capture asks to be turned upright."""
+    posed_twice: Sequence[Path] = ()
+    """Photos that it lists with different poses. `entries` has the last."""
 
 
 @contextmanager

@@ -10,11 +10,11 @@ from scipy.ndimage import median_filter
 from scipy.spatial import KDTree
 from torch import Tensor
 
+from threedswap_ns.arrays import unit
 from threedswap_ns.progress import Progress
 from threedswap_ns.texture import patches
 from threedswap_ns.texture.courses import Guide, steepness
 from threedswap_ns.texture.swatch import Swatch, grain
-from threedswap_ns.uv.mesh import unit
 from threedswap_ns.uv.texels import Texels
 
 _HALF = 10
@@ -85,7 +85,8 @@ class _Source:
         """Weighted squared differences at every place."""
         colors, weights = template[..., :3] - self.mean, template[..., 3] * self.focus
         kernel = np.dstack([-2 * colors * weights[..., None], weights]).transpose(2, 0, 1).astype(np.complex64)
-        product = (planes * (self._waves[0] @ kernel @ self._waves[1])).sum(0)
+        product = self._waves[0] @ kernel @ self._waves[1]
+        product = np.multiply(product, planes, out=product).sum(0)
         errors = irfft2(product, self._padded)[: self.used.shape[0], : self.used.shape[1]]
         return np.maximum(errors + (weights * (colors * colors).sum(-1)).sum(), 0) + self.floor * weights.sum()
 

@@ -11,8 +11,9 @@ from jaxtyping import Bool, Float
 from numpy import ndarray
 from scipy.sparse.linalg import splu
 
+from threedswap_ns.arrays import unit
 from threedswap_ns.texture.courses import steepness
-from threedswap_ns.uv.mesh import Mesh, unit
+from threedswap_ns.uv.mesh import Mesh
 from threedswap_ns.uv.quality import distortion
 from threedswap_ns.uv.triangles import barycentric_maps, fill_triangles
 

@@ -12,6 +12,7 @@ import torch
 from safetensors.torch import save
 from torch import Tensor
 
+from threedswap_ns.capture.agreement import with_sound_poses
 from threedswap_ns.capture.capture import Capture
 from threedswap_ns.capture.photo import Photo, to_bytes
 from threedswap_ns.errors import UserError
@@ -87,7 +88,8 @@ class Job:
         order.object.check()
         asked = {**order.settings, "load_splat": order.load_splat and order.load_splat.name}
         sizes = settle(asked, loaded.settings if loaded else None, capture.device.type)
-        self.capture = capture = capture.reduced(sizes.photo_scale, sizes.most_pixels)
+        capture = capture.reduced(sizes.photo_scale, sizes.most_pixels)
+        self.capture = capture = capture if loaded else with_sound_poses(capture)
         self.images, self._folder = TrainingImages(capture, order.seed), folder
         request = order.swap
         if isinstance(request, SwapOptions):

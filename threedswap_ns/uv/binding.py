@@ -6,9 +6,10 @@ from jaxtyping import Bool, Float
 from scipy.spatial import KDTree
 from torch import Tensor
 
+from threedswap_ns.arrays import unit
 from threedswap_ns.geometry.frames import make_surfels, principal_frames
 from threedswap_ns.raster.render import Surfels
-from threedswap_ns.uv.mesh import Mesh, Surface, unit
+from threedswap_ns.uv.mesh import Mesh, Surface
 
 SPREAD = 0.66
 """A surfel's standard deviation, over the square root of its face's area. Less lets light through the surface."""

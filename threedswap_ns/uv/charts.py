@@ -10,9 +10,10 @@ from numpy import ndarray
 from scipy.sparse.csgraph import connected_components, dijkstra
 from scipy.spatial import KDTree
 
+from threedswap_ns.arrays import unit
 from threedswap_ns.progress import Progress
 from threedswap_ns.uv.flatten import Flat, flatten
-from threedswap_ns.uv.mesh import Mesh, unit
+from threedswap_ns.uv.mesh import Mesh
 
 Chart = tuple[Int[ndarray, "f"], Flat]
 """Faces, and how they lie flat."""

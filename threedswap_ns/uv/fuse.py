@@ -11,6 +11,7 @@ from scipy.ndimage import gaussian_filter, map_coordinates
 from skimage.measure import marching_cubes
 from torch import Tensor
 
+from threedswap_ns.arrays import unit
 from threedswap_ns.errors import UserError
 from threedswap_ns.progress import Progress
 from threedswap_ns.raster import layout as at
@@ -19,7 +20,7 @@ from threedswap_ns.raster.kernel import Array, inlined, launch
 from threedswap_ns.raster.lanes import HALF, ONE, ZERO, Real
 from threedswap_ns.raster.render import Surfels, pack_camera, render
 from threedswap_ns.raster.vectors import dot, plus, to_camera
-from threedswap_ns.uv.mesh import Mesh, unit
+from threedswap_ns.uv.mesh import Mesh
 
 _VOXEL_PIXELS, _MOST_VOXELS = 2.0, 8e6
 """A voxel's width in pixels, unless that makes too many."""

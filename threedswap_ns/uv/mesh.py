@@ -12,12 +12,10 @@ from jaxtyping import Bool, Float, Int
 from numpy import ndarray
 from scipy.sparse.linalg import splu
 
+from threedswap_ns.arrays import unit
+
 _STIFFNESS = 0.3
 """Times a blur's reach squared, the weight of the Laplacian that blurs about that far."""
-
-
-def unit(vectors: Float[ndarray, "*n d"]) -> Float[ndarray, "*n d"]:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-30)
 
 
 @dataclass(frozen=True, eq=False)

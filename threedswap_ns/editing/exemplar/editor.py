@@ -66,8 +66,9 @@ class ExemplarEditor(SurfaceEditor):
         texels, large = self.scene.texels, camera.resized(2 * camera.width, 2 * camera.height)
         picture = self.scene.wearing(texels.to_image(unlit)).render(large)
         guide = self.scene.wearing(texels.to_image(texels.smooth_normals * self.painted[:, None])).render(large)
-        usable = (erode(picture.mask, 4) > _SOLID) & (erode(guide.rgb.norm(dim=-1), 2) > _PAINTED)
-        usable &= (F.normalize(guide.rgb, dim=-1) * F.normalize(large.rays(), dim=-1)).sum(-1) < -steepest
+        lengths, rays = guide.rgb.square().sum(-1).sqrt(), F.normalize(large.rays(), dim=-1)
+        usable = (erode(picture.mask, 4) > _SOLID) & (erode(lengths, 2) > _PAINTED)
+        usable &= (guide.rgb * rays).sum(-1) < -steepest * lengths
         fields = picture.rgb, large.unproject(picture.depth) / texels.width, guide.rgb, usable, camera.rotation
         image, points, normals, chosen, axes = (field.contiguous().cpu().numpy() for field in fields)
         swatch = flatten_view(image, points, normals, chosen, axes, level)
