@@ -15,6 +15,7 @@ from threedswap_ns.capture.agreement import with_sound_poses
 from threedswap_ns.errors import UserError
 from threedswap_ns.images import write_image
 from threedswap_ns.raster.camera import Camera
+from threedswap_ns.run.folder import find_checkpoint, read_run, save_as_new_run
 from threedswap_ns.run.saved import SavedRun
 from threedswap_ns.training.job import Job, Order
 
@@ -95,11 +96,13 @@ def test_poses_that_are_wrong_in_no_known_way_get_a_warning(copy, caplog):
 
 
 @pytest.mark.parametrize("change", [lambda matrix: matrix @ turned([12, 0, 5]), lambda matrix: matrix * [1, 1, 1, 200]])
-def test_one_stray_camera_is_dropped_by_name_and_stays_dropped(copy, speckled, caplog, change):
+def test_one_stray_camera_is_dropped_by_name_and_stays_dropped(copy, speckled, tmp_path, caplog, change):
     (stray,), whole = change_poses(copy, change, slice(9, 10)), open_data(speckled)
     job = Job(open_data(copy), None, Order(object_masks=[None]))
     assert stray in names(whole, "train") and stray in caplog.text
-    for capture in (job.capture, SavedRun(job.state(), job.capture).reopened().capture):
+    save_as_new_run(SavedRun(job.state(), job.capture), tmp_path / "run")
+    saved = read_run(find_checkpoint(tmp_path / "run"), torch.device("cpu"))
+    for capture in (job.capture, saved.capture, saved.reopened().capture):
         assert names(capture, "train") == [name for name in names(whole, "train") if name != stray]
         assert np.linalg.norm(capture.world[:3, 0]) == pytest.approx(np.linalg.norm(whole.world[:3, 0]), rel=0.1)
 
