@@ -8,7 +8,7 @@ from torch import Tensor
 
 from threedswap_ns.capture.photo import Photo
 from threedswap_ns.errors import UserError
-from threedswap_ns.geometry.fit import COARSE_UNTIL, GeometryFit, budget_for, coarse, fresh_state
+from threedswap_ns.geometry.fit import GeometryFit, budget_for, coarse, fresh_state
 from threedswap_ns.geometry.lift import ObjectMask, label_surfels
 from threedswap_ns.geometry.poses import focus, spread_out, viewing_distance
 from threedswap_ns.progress import Progress, silent
@@ -24,7 +24,7 @@ from threedswap_ns.uv.sphere import unwrap_sphere
 
 CHOOSE_AT, UNWRAP_AT = 0.2, 0.72
 """Fractions of the run."""
-HEAD_START, FLATTENED_AT = COARSE_UNTIL, COARSE_UNTIL + 0.05
+HEAD_START, FLATTENED_AT = 0.42, 0.47
 """The fraction of a run that trained Gaussians save, and that by which they are flat enough to choose the object."""
 UNWRAPS: dict[str, Unwrap] = {"atlas": unwrap_atlas, "sphere": unwrap_sphere}
 _DRAFT_VIEWS, _DRAFT_FACES = 20, 6000
