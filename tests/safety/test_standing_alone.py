@@ -163,7 +163,8 @@ import threedswap_ns as ts, threedswap_ns.plugin.trainer, threedswap_ns.viewer.p
 from threedswap_ns.geometry.segment import Sam
 ts.load(sys.argv[1]).with_material(sys.argv[2]).render("view_00")
 try:
-    Sam(sys.argv[1], "cpu")
+    import torch
+    Sam(sys.argv[1], torch.device("cpu"))
 except ts.UserError:
     print(settings())
 """

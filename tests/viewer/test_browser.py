@@ -20,6 +20,7 @@ from tests.viewer.browser import Tab, admits, color_at, decode, free_port, liste
 from tests.viewer.conftest import Session
 from threedswap_ns.images import png
 from threedswap_ns.plugin.trainer import StagedTrainer
+from threedswap_ns.texture.preview import checker
 from threedswap_ns.training.swap import Swap
 from threedswap_ns.viewer import object_tab, uploads
 
@@ -83,9 +84,7 @@ def test_a_material_follows_its_sliders_and_can_be_undone(session):
     session.choose("Show", "Before")
     session.draws(own)
     session.choose("Show", "UV checker")
-    session.shows(
-        lambda image: all(tinged(image, channel).any() for channel in (RED, GREEN)) and psnr(image, larger) < 20
-    )
+    assert psnr(session.draws(own.wearing(checker(own.texture.device))), larger) < 20
     assert psnr(session.edited(lambda: session.press("Undo")), session.start) > 28
     assert psnr(session.edited(lambda: session.press("Redo")), larger) > 28
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import torch
 import torch.nn.functional as F
@@ -54,7 +54,7 @@ class Sam:
 
         self.side = _SIDES[device.type]
         with _loading(name, "segmenter", "`masks`"), quiet_transformers():
-            config = Sam2Config.from_pretrained(name)
+            config: Any = Sam2Config.from_pretrained(name)
             config.prompt_encoder_config.image_size = self.side
             config.vision_config.backbone_feature_sizes = [[self.side // stride] * 2 for stride in (4, 8, 16)]
             self.model = load_network(Sam2Model, name, device, config=config)

@@ -201,7 +201,7 @@ def _blend(
                     _set(state, block, _BUNDLE + part, bundle[part])
                 # Looked up afterwards, because a branch here is mispredicted too often.
                 _enqueue(queue, count, (u, v, spread(size), alone))
-                any_alone = np.int64(bits(alone > ZERO) != 0)
+                any_alone = int(bits(alone > ZERO) != 0)
                 blocks[count], count, lonely = block, count + any_alone, lonely | any_alone << block
         touched[pair, 0], touched[pair, 1] = used, lonely
         if count > _QUEUE - _ALL_BLOCKS - 1:

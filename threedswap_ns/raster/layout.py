@@ -10,7 +10,7 @@ MIN_TRANSMITTANCE = np.float32(1 / 255)
 """A pixel takes no more hits once its transmittance is under this."""
 LOW_PASS = np.float32(3)
 """One over the variance, in pixels, of the smallest Gaussian drawn, which keeps edge-on surfels from vanishing."""
-BUNDLE_REACH = 1.0
+BUNDLE_REACH = 0.4
 """In texels, along u plus along v: a pixel's hits that land this near its first share one look-up in the texture."""
 FAINT_HIT = np.float32(0.008)
 """A hit of no more weight than this shares that look-up wherever it lands."""

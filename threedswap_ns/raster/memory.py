@@ -122,7 +122,7 @@ def _read_corners(context: Any, texels: Any, side: Any, size: Any, x: Any, y: An
             # For each k, the texels of lanes k, k + 4 and so on, as two vectors.
             loaded = [[two_texels(row + lane) for lane in range(k, WIDTH, 4)] for k in range(4)]
             if WIDTH == 16:
-                loaded = [[shuffle(builder, *four[k : k + 2], range(WIDTH)) for k in (0, 2)] for four in loaded]
+                loaded = [[shuffle(builder, four[k], four[k + 1], range(WIDTH)) for k in (0, 2)] for four in loaded]
             for column in (0, TEXEL):
                 picks = [column + texel + channel for texel in range(0, 2 * WIDTH, 8) for channel in range(TEXEL)]
                 groups = [shuffle(builder, first, second, picks) for first, second in loaded]
