@@ -22,8 +22,8 @@ from threedswap_ns.progress import log
 FEWEST_PHOTOS, MOST_PHOTOS = 3, 20_000
 _SKEW = 0.02
 """How far a pose's axes may be from perpendicular."""
-_FAR_OFF = 10
-"""A camera is a stray if it is this many times as far from the cameras' middle as their upper quartile is."""
+_FAR_OFF, _USUAL = 10, 0.9
+"""A camera is a stray if it is the first times as far from the cameras' middle as the second share of them are."""
 POSE_CONVENTION = "Give camera-to-world matrices, row by row, with x right, y up and z backward."
 
 
@@ -76,7 +76,7 @@ def _skip(entries: list[Entry], bad: list[Entry], why: str) -> list[Entry]:
 def _far_off(entries: Sequence[Entry]) -> list[Entry]:
     eyes = np.stack([entry.pose[:, 3] for entry in entries])
     distances = np.linalg.norm(eyes - np.median(eyes, 0), axis=1)
-    usual = np.quantile(distances, 0.75, method="lower")
+    usual = np.quantile(distances, _USUAL, method="lower")
     return [entry for entry, distance in zip(entries, distances, strict=True) if distance > _FAR_OFF * usual > 0]
 
 

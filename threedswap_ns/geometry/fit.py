@@ -34,9 +34,11 @@ SURFACE = Weights(normal=0.08, smoothness=0.04, distortion=1.5)
 OPACITY_WEIGHT = 1e-3
 """Of Texture-GS's 0/1 loss."""
 SURFACE_FROM = 0.04
-"""This and the next four are fractions of the run. From this one the surface's losses apply."""
-COARSE_UNTIL = 0.6
-"""Until then the photos are halved, and the harmonics' degree rises."""
+"""This and the next five are fractions of the run. From this one the surface's losses apply."""
+ALL_HARMONICS_FROM = 0.2
+"""Any later, and a glossy surface is dented to explain its reflections."""
+COARSE_UNTIL = 0.42
+"""Until then the photos are halved."""
 GROW_UNTIL = 0.62
 """By then the surfels have reached their budget."""
 SETTLE_FROM = 0.76
@@ -126,7 +128,7 @@ class GeometryFit:
         fraction = step / self.steps
         photo = coarse(photo) if fraction < COARSE_UNTIL else photo
         photo = photo.round_object(self.surfels.means[min(step % _SAMPLED, len(self.labels) - 1) :: _SAMPLED], _MARGIN)
-        degree = 1 + int(2 * fraction / COARSE_UNTIL)
+        degree = 1 + int(2 * fraction / ALL_HARMONICS_FROM)
         drawn = rasterize(
             self.surfels, photo.camera, self._binding(step), labels=self.labels, sh_degree=degree, faintest=FAINTEST
         )

@@ -30,7 +30,7 @@ _TONE_REACH = 3
 """Edges of the mesh over which the mean's tones replace the best view's."""
 _OVER_RELAXATION, _DAMPING = 1.5, 0.075
 """A texel moves by the first times its share of the residual, over its coverage in pixels plus the second."""
-_ENLARGED, _FAINTEST = 2, 0.05
+_ENLARGED, _FAINTEST = 3, 0.05
 """How much larger a residual goes back, and the least share of a pixel for which a hit takes part in that."""
 _WHOLE = 0.7, 0.95
 """As `_CLEAR`, for a pixel's residual."""
