@@ -119,7 +119,7 @@ class Run:
         """`rgb`, `depth`, `normals`, `accumulation`, `object_mask` and `uv`, from a photo's name or from any camera."""
         device = self._saved.capture.device
         view = self._whole.capture.frame(camera).camera(device) if isinstance(camera, str) else camera.to(device)
-        return model_outputs(self._saved.state.shown().render(view), view, torch.zeros(3))
+        return model_outputs(self._saved.state.shown(), view, torch.zeros(3))
 
     def export(self, output: Place, *, overwrite: bool = False) -> list[Path]:
         """Write a .png of the texture, a .glb of the object or a .ply of splats, and return the files' paths."""

@@ -164,6 +164,19 @@ class Capture:
     def held_out(self) -> Sequence[Photo]:
         return [conform(photo, frame.path, self.photos[0].has_alpha) for frame, photo in self._read("val")]
 
+    def photos_of_every_split(self) -> list[Photo]:
+        return [self.photo(frame.name) for frame in self.frames if frame.splits and frame.path.is_file()]
+
+    def with_poses(self, cameras: Mapping[str, Camera]) -> Capture:
+        """With those of the photos that are named refined to these cameras'."""
+
+        def refined(frame: Frame) -> Frame:
+            given = frame.pose if frame.given_pose is None else frame.given_pose
+            return replace(frame, pose=cameras[frame.name].pose.double().cpu().numpy(), given_pose=given)
+
+        frames = [refined(frame) if frame.name in cameras else frame for frame in self.frames]
+        return replace(self, frames=frames, thumbnails=self.remembered)
+
     def photo(self, name: str) -> Photo:
         frame = self.frame(name)
         known = (photo for photo in (*self.photos, *self.held_out) if photo.name == frame.name)

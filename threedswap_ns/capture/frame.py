@@ -12,6 +12,7 @@ import torch.nn.functional as F
 from jaxtyping import Float, UInt8
 from torch import Tensor
 
+from threedswap_ns.capture.cutout import Cutout
 from threedswap_ns.capture.distortion import distort, undistort, unseen_pixels
 from threedswap_ns.capture.lens import Lens
 from threedswap_ns.capture.photo import Photo, to_bytes
@@ -39,10 +40,23 @@ class Frame:
     """From the fitted photo to the one that an image editor shows."""
     mask: Path | None = None
     normals: Path | None = None
+    given_pose: Float[np.ndarray, "3 4"] | None = None
+    """The capture's own, where `pose` has been refined."""
+    cutout: Cutout | None = None
+    window: tuple[int, int, int, int] | None = None
+    """The left, top, right and bottom of the only pixels that are read."""
+
+    @property
+    def _seen_lens(self) -> Lens:
+        return self.lens.cropped(*self.window) if self.window else self.lens
+
+    def _seen(self, image: Float[Tensor, "h w c"]) -> Float[Tensor, "height width c"]:
+        left, top, right, bottom = self.window or (0, 0, *self.lens.size)
+        return image[top:bottom, left:right]
 
     def camera(self, device: torch.device | str = "cpu") -> Camera:
         """Without the lens's distortion."""
-        lens = self.lens
+        lens = self._seen_lens
         return Camera.from_pose(torch.from_numpy(self.pose), lens.fx, lens.fy, lens.cx, lens.cy, *lens.size, device)
 
     def reduced(self, scale: float, most_pixels: int) -> Frame:
@@ -61,7 +75,16 @@ class Frame:
         if image.shape[:2] != (height, width):
             planes = F.interpolate(image.permute(2, 0, 1)[None], (height, width), mode="bicubic", antialias=True)
             image = planes[0].permute(1, 2, 0)
-        return undistort(image, self.lens).clamp(0, 1)
+        return undistort(self._seen(image), self._seen_lens).clamp(0, 1)
+
+    def cut_out(self, image: Float[Tensor, "height width 3or4"]) -> Float[Tensor, "height width 4"]:
+        """A rectified copy of the photo, or a premultiplied layer for it, without the backdrop that the run removed."""
+        assert self.cutout
+        alpha = self._seen(self.cutout.outline(*self.lens.size))
+        if image.shape[2] == 4:
+            return image * alpha
+        colors = (image - (1 - alpha) * image.new_tensor(self.cutout.backdrop)).clamp_(min=0).minimum(alpha)
+        return torch.cat([colors, alpha], -1)
 
     def from_shown(self, image: Float[Tensor, "h w c"], role: str) -> Float[Tensor, "height width c"]:
         """`rectify`, for what was drawn on the photo as an image editor shows it."""
@@ -101,8 +124,9 @@ class Frame:
     def read(self, device: torch.device | str = "cpu") -> Photo:
         raw = self.from_stored.applied(read_image(self.path, "photo", side=max(self.lens.size), upright=False))
         image = self.rectify(premultiplied(raw), f"photo {self.path}")
+        image = self.cut_out(image[..., :3]) if self.cutout else image
         usable = self.read_mask(self.mask) > 0.5 if self.mask else None
-        if (unseen := unseen_pixels(self.lens)) is not None:
+        if (unseen := unseen_pixels(self._seen_lens)) is not None:
             usable = ~unseen if usable is None else usable & ~unseen
         normals = self._read_normals(self.normals) if self.normals else None
         usable = None if usable is None else to_bytes(usable.float())

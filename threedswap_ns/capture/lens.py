@@ -83,6 +83,9 @@ class Lens:
         x, y = width / self.width, height / self.height
         return replace(self, fx=self.fx * x, fy=self.fy * y, cx=self.cx * x, cy=self.cy * y, width=width, height=height)
 
+    def cropped(self, left: int, top: int, right: int, bottom: int) -> Lens:
+        return replace(self, cx=self.cx - left, cy=self.cy - top, width=right - left, height=bottom - top)
+
     def turned(self, turns: int) -> Lens:
         """For the photo after so many quarter turns anticlockwise."""
         if not turns:

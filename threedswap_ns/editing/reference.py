@@ -72,7 +72,10 @@ def find_view(reference: Float[Tensor, "h w 3"], photos: Mapping[str, UInt8[Tens
     for name, photo in photos.items():
         rgb, alpha = photo[..., :3] / 255, photo[..., 3] / 255 if photo.shape[2] == 4 else None
         if same_shape(rgb.shape[:2], reference.shape[:2]):
-            scores[name] = float(F.cosine_similarity(plain, _edges(rgb, None), dim=0))
+            edges = _edges(rgb, None)
+            # The reference may still have a backdrop that the photo has lost.
+            shown = 1 if alpha is None else edges != 0
+            scores[name] = float(F.cosine_similarity(plain * shown, edges, dim=0))
             if alpha is not None:
                 scores[name] = max(scores[name], float(F.cosine_similarity(outline, _edges(rgb, alpha), dim=0)))
     best, *others = sorted(scores, key=lambda name: -scores[name]) or [""]

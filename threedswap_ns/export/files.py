@@ -5,6 +5,7 @@ from pathlib import PurePath
 from threedswap_ns.errors import UserError
 from threedswap_ns.export.layout import layout_guide
 from threedswap_ns.export.mesh import mesh_glb
+from threedswap_ns.export.normals import normal_map
 from threedswap_ns.export.splats import splat_ply
 from threedswap_ns.images import png
 from threedswap_ns.texture.scene import PlainScene, Scene
@@ -25,4 +26,8 @@ def export_files(scene: PlainScene, name: str) -> dict[str, bytes]:
         raise UserError("The scene has no texture, so it can be exported only as splats, to a .ply.")
     if kind == ".glb":
         return {name: mesh_glb(scene)}
-    return {name: png(scene.texture), f"{PurePath(name).stem}_layout.png": png(layout_guide(scene))}
+    files, stem = {name: png(scene.texture)}, PurePath(name).stem
+    files[f"{stem}_layout.png"] = png(layout_guide(scene))
+    if scene.normals is not None:
+        files[f"{stem}_normal.png"] = png(normal_map(scene.surface, scene.normals))
+    return files

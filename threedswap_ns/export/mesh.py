@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from threedswap_ns.export.normals import normal_map
 from threedswap_ns.images import to_pillow
 from threedswap_ns.texture.scene import Scene
 
@@ -18,7 +19,8 @@ def _mark_unlit(tree: dict[str, Any]) -> None:
     tree["materials"][0]["extensions"] = {_UNLIT: {}}
     tree["extensionsUsed"] = [_UNLIT]
     tree["samplers"] = [{"magFilter": _LINEAR, "minFilter": _TRILINEAR, "wrapS": _CLAMP, "wrapT": _CLAMP}]
-    tree["textures"][0]["sampler"] = 0
+    for texture in tree["textures"]:
+        texture["sampler"] = 0
 
 
 def mesh_glb(scene: Scene) -> bytes:
@@ -30,8 +32,14 @@ def mesh_glb(scene: Scene) -> bytes:
     distinct, faces = np.unique(corners, axis=0, return_inverse=True)
     vertices = distinct[:, 0].astype(int)
     normals = np.where(surface.normals.any(1, keepdims=True), surface.normals, [0, 0, 1])
+    relief = None if scene.normals is None else to_pillow(normal_map(surface, scene.normals))
     material = trimesh.visual.material.PBRMaterial(
-        "texture", baseColorTexture=to_pillow(scene.texture), metallicFactor=0.0, roughnessFactor=1.0, doubleSided=True
+        "texture",
+        baseColorTexture=to_pillow(scene.texture),
+        normalTexture=relief,
+        metallicFactor=0.0,
+        roughnessFactor=1.0,
+        doubleSided=True,
     )
     mesh = trimesh.Trimesh(
         surface.vertices[vertices] @ _Y_UP.T,

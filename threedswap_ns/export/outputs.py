@@ -1,21 +1,24 @@
-"""What the rasteriser drew as the images that nerfstudio and the API give, in one pass."""
+"""What the rasteriser drew as the images that nerfstudio and the API give."""
 
 import math
 
 import numpy as np
 import torch
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from threedswap_ns.raster import layout as at
 from threedswap_ns.raster.camera import Camera
-from threedswap_ns.raster.kernel import Array, inlined
+from threedswap_ns.raster.kernel import Array, inlined, launch
 from threedswap_ns.raster.lanes import HALF, ONE, ZERO, Real, select
 from threedswap_ns.raster.pixels import for_pixels, read, write
-from threedswap_ns.raster.render import RenderOutputs, pack_camera
-from threedswap_ns.raster.vectors import dot, to_world
+from threedswap_ns.raster.render import pack_camera
+from threedswap_ns.raster.vectors import dot, plus, times, to_world, triple
+from threedswap_ns.texture.scene import PlainScene, Scene
 
 _TINY = np.float32(1e-12)
+_LAST = np.float32(1.001)
+"""From a map's side to the last place that has a texel after it."""
 _CHANNELS = {"rgb": 3, "depth": 1, "normals": 3, "accumulation": 1, "object_mask": 1, "uv": 3}
 
 
@@ -38,12 +41,34 @@ def _present(y: int, x: int, planes: Array, camera: Array, background: Array, fa
     write(shown, 11, y, x, alpha * ZERO)
 
 
+@inlined
+def _look_up_normals(y: int, planes: Array, normals: Array, shown: Array) -> None:
+    """A blend of surfels' normals leans toward the camera, and has none of the fine detail."""
+    side = np.float32(normals.shape[0])
+    for x in range(planes.shape[2]):
+        if planes[at.MASK, y, x] > HALF and planes[at.UV, y, x] > ZERO:
+            u, v = planes[at.UV, y, x] * side - HALF, planes[at.UV + 1, y, x] * side - HALF
+            u, v = min(max(u, ZERO), side - _LAST), min(max(v, ZERO), side - _LAST)
+            column, row = int(u), int(v)
+            u, v = u - np.float32(column), v - np.float32(row)
+            upper, lower = normals[row], normals[row + 1]
+            first = plus(times(triple(upper, column, 0), ONE - u), triple(upper, column + 1, 0), u)
+            second = plus(times(triple(lower, column, 0), ONE - u), triple(lower, column + 1, 0), u)
+            normal = plus(times(first, ONE - v), second, v)
+            shrink = HALF / math.sqrt(dot(normal, normal) + _TINY)
+            for c in range(3):
+                shown[4 + c, y, x] = (normal[c] * shrink + HALF) * planes[at.ALPHA, y, x]
+
+
 def model_outputs(
-    picture: RenderOutputs, camera: Camera, background: Float[Tensor, "3"]
+    scene: PlainScene, camera: Camera, background: Float[Tensor, "3"], kept: Bool[Tensor, "n"] | None = None
 ) -> dict[str, Float[Tensor, "h w c"]]:
     """Normals are in the world, as (n + 1) / 2. UVs have a third channel of zeros, so that they show as colours."""
+    picture = scene.render(camera, kept)
     planes = picture.planes
     shown = planes.new_empty(sum(_CHANNELS.values()), camera.height, camera.width)
     for_pixels(_present, planes, pack_camera(camera), background.to(planes), float(picture.depth.max()), shown)
+    if isinstance(scene, Scene) and scene.normals is not None:
+        launch(_look_up_normals, camera.height, planes, scene.normals, shown)
     parts = torch.split(shown, list(_CHANNELS.values()))
     return {name: part.permute(1, 2, 0) for name, part in zip(_CHANNELS, parts, strict=True)}

@@ -10,10 +10,11 @@ from torch import Tensor
 
 from threedswap_ns.capture.photo import Photo
 from threedswap_ns.geometry import descent
+from threedswap_ns.geometry.calibration import Calibration
+from threedswap_ns.geometry.clearing import Clearing
 from threedswap_ns.geometry.densify import refine, spatial_order
 from threedswap_ns.geometry.descent import Rates, descend
 from threedswap_ns.geometry.losses import image_loss
-from threedswap_ns.geometry.poses import focus, viewing_distance
 from threedswap_ns.geometry.regularisers import Weights
 from threedswap_ns.raster.camera import Camera
 from threedswap_ns.raster.render import Rasterization, Surfels, TextureBinding, rasterize
@@ -34,7 +35,7 @@ SURFACE = Weights(normal=0.08, smoothness=0.04, distortion=1.5)
 OPACITY_WEIGHT = 1e-3
 """Of Texture-GS's 0/1 loss."""
 SURFACE_FROM = 0.04
-"""This and the next five are fractions of the run. From this one the surface's losses apply."""
+"""This and the next five are fractions of the run. From this the surface's losses apply, and photos are doubted."""
 ALL_HARMONICS_FROM = 0.2
 """Any later, and a glossy surface is dented to explain its reflections."""
 COARSE_UNTIL = 0.42
@@ -108,7 +109,7 @@ class GeometryFit:
         self.surfels = Surfels(*(value.contiguous() for value in vars(surfels).values()))
         self.labels, self.steps, self.budget = labels, steps, budget
         self.state = fresh_state(len(labels), labels) if state is None else state
-        self._focus, self._distance = focus(cameras), viewing_distance(cameras)
+        self._clearing = Clearing.of(cameras)
 
     def _binding(self, step: int) -> TextureBinding | None:
         return None
@@ -123,16 +124,19 @@ class GeometryFit:
             means=RATES.means * MEANS_DECAY**fraction, opacity_loss=opacity_loss, object_share=self.object_share
         )
 
-    def step(self, photo: Photo, step: int) -> dict[str, Tensor]:
-        """Fit to one photo, and return the terms of the loss."""
+    def step(self, photo: Photo, step: int, calibration: Calibration | None = None) -> dict[str, Tensor]:
+        """Fit to one photo, and return the terms of the loss. Without `calibration`, the photo is taken as it is."""
         fraction = step / self.steps
         photo = coarse(photo) if fraction < COARSE_UNTIL else photo
+        photo = calibration.posed(photo) if calibration else photo
         photo = photo.round_object(self.surfels.means[min(step % _SAMPLED, len(self.labels) - 1) :: _SAMPLED], _MARGIN)
         degree = 1 + int(2 * fraction / ALL_HARMONICS_FROM)
         drawn = rasterize(
             self.surfels, photo.camera, self._binding(step), labels=self.labels, sh_degree=degree, faintest=FAINTEST
         )
-        terms, grad = image_loss(drawn.outputs, photo, self._weights(fraction))
+        gain = calibration.gains[photo.name] if calibration else None
+        trust = calibration.compare(drawn.outputs, photo) if calibration and fraction >= SURFACE_FROM else None
+        terms, grad = image_loss(drawn.outputs, photo, self._weights(fraction), gain, trust)
         with self.lock:
             self._update(drawn, grad, step)
             self.updates += 1
@@ -152,7 +156,10 @@ class GeometryFit:
         free, shown = torch.arange(len(surfels), device=counts.device) >= self.fixed, (counts / interval).clamp(max=1)
         # Fading what was seen removes floaters: only what the photos need comes back.
         faded = (surfels.opacities.sigmoid() - self.fade * free * shown).clamp(1e-4, 1 - 1e-4)
-        useful = faded > LEAST_OPACITY[fraction >= GROW_UNTIL]
+        clearing, on_object = self._clearing, self.labels > 0.5
+        outside = clearing.outside(surfels.means, on_object)
+        useful = (faded > LEAST_OPACITY[fraction >= GROW_UNTIL]) & (on_object | ~clearing.unconfirmed(outside, shown))
+        scales = surfels.scales.where(~free[:, None], surfels.scales.minimum(clearing.widest(outside)))
         need = (
             self.state[:, descent.ABSGRAD_SUM]
             / counts.clamp(min=1) ** NEED_POWER
@@ -161,8 +168,8 @@ class GeometryFit:
         )
         share = min(1.0, interval / self.steps / max(GROW_UNTIL - fraction, 1e-9))
         budget = round(len(surfels) + (self.budget - len(surfels)) * share)
-        refined, rows = refine(replace(surfels, opacities=faded.logit()), need, useful | ~free, budget)
-        order = spatial_order((refined.means - self._focus) / self._distance, self.fixed)
+        refined, rows = refine(replace(surfels, scales=scales, opacities=faded.logit()), need, useful | ~free, budget)
+        order = spatial_order((refined.means - clearing.focus) / clearing.distance, self.fixed)
         rows = rows[order]
         self.surfels, self.labels, self.state = refined[order], self.labels[rows], self.state.index_select(0, rows)
         self.state[:, descent.ABSGRAD_SUM] = self.state[:, descent.VISIBLE_COUNT] = 0

@@ -14,14 +14,23 @@ ALPHA_WEIGHT = 0.3
 
 
 def image_loss(
-    outputs: RenderOutputs, photo: Photo, weights: Weights
+    outputs: RenderOutputs,
+    photo: Photo,
+    weights: Weights,
+    gain: Float[Tensor, "3"] | None = None,
+    trust: Float[Tensor, "h w"] | None = None,
 ) -> tuple[dict[str, Float[Tensor, ""]], Float[Tensor, "planes h w"]]:
-    """The terms, and the gradient of their sum for the planes that have one."""
+    """The terms, and the gradient of their sum for the planes that have one.
+
+    Args:
+        gain: The photo's exposure, over the scene's.
+        trust: Scales the gradient that each pixel of the photo gives.
+    """
     planes, target = outputs.planes, photo.floats(photo.pixels)
     grad = torch.empty_like(planes[: at.SUMS])
     usable = None if photo.usable is None else photo.floats(photo.usable) == 1
     # A burnt-out pixel says only that the scene was at least that bright.
-    ours = planes[:3].clamp(max=1)
+    ours = planes[:3].clamp(max=1) if gain is None else (planes[:3] * gain[:, None, None]).clamp_(max=1)
     ours = ours if usable is None else ours.where(usable, target[:3])
     terms = {"rgb": photometric(ours, target[:3], grad[:3])}
     if weights == Weights():
@@ -33,7 +42,10 @@ def image_loss(
         error = planes[at.ALPHA] - target[3]
         error = error if usable is None else error * usable[0]
         terms["alpha"] = ALPHA_WEIGHT * error.abs().mean()
-        grad[at.ALPHA].add_(error.sign_(), alpha=ALPHA_WEIGHT / error.numel())
-    if usable is not None:
-        grad[:3] *= usable
+        grad[at.ALPHA].add_(
+            error.sign_() if trust is None else error.sign_() * trust, alpha=ALPHA_WEIGHT / error.numel()
+        )
+    for factor in (usable, trust):
+        if factor is not None:
+            grad[:3] *= factor
     return terms, grad

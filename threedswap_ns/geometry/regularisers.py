@@ -19,6 +19,8 @@ _THINNEST = np.float32(1e-6)
 """A relative variance of depth that single precision can no longer tell from none."""
 _GAP = np.float32(0.04)
 """A relative spread of depth beyond which the loss levels off: closing the gap at an outline swells the object."""
+_MIXED = np.float32(1.25)
+"""One plus the relative variance of depth from which a pixel shows two things. Its depth then gives no normal."""
 _EDGE = np.float32(1 / 0.1 / 8)
 _BACKGROUND = np.float32(0.02)
 """The share of each weight that applies outside the object. Foliage is no smooth surface."""
@@ -47,6 +49,12 @@ def _three(image: Array, plane: int, y: int, x: int) -> Triple:
 def _inverse_depth(planes: Array, y: int, x: int) -> Real:
     """One over the mean depth. On a plane it is affine in the pixel's coordinates."""
     return read(planes, at.ALPHA, y, x) / (read(planes, at.MOMENT, y, x) + _TINY)
+
+
+@inlined
+def _mixed(planes: Array, y: int, x: int) -> Real:
+    mean = read(planes, at.MOMENT, y, x)
+    return read(planes, at.ALPHA, y, x) * read(planes, at.MOMENT + 1, y, x) > _MIXED * mean * mean
 
 
 @inlined
@@ -81,6 +89,8 @@ def _normals(
     """Texture-GS's normal loss. `slopes` gets its slopes along the inverse depth and its two differences."""
     blended, alpha = _three(planes, at.NORMAL, y, x), read(planes, at.ALPHA, y, x)
     scale = select(_around(planes, at.ALPHA, y, x, 1)[0] > HALF, weight * _emphasis(planes, y, x), ZERO)
+    for down, across in ((0, 1), (0, -1), (1, 0), (-1, 0)):
+        scale = select(_mixed(planes, y + down, x + across), ZERO, scale)
     px, py = centre(x) - cx, np.float32(y) + HALF - cy
     qx = (_inverse_depth(planes, y, x + 1) - _inverse_depth(planes, y, x - 1)) * HALF
     qy = (_inverse_depth(planes, y + 1, x) - _inverse_depth(planes, y - 1, x)) * HALF

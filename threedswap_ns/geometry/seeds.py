@@ -1,5 +1,6 @@
 """The first surfels: from sparse points, and from the masks' visual hull or else matches between photos."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -13,7 +14,7 @@ from threedswap_ns.capture.photo import Photo
 from threedswap_ns.errors import UserError
 from threedswap_ns.geometry.frames import make_surfels, principal_frames
 from threedswap_ns.geometry.poses import focus, look_up, spread_out, viewing_distance
-from threedswap_ns.geometry.stereo import match
+from threedswap_ns.geometry.stereo import FARTHEST, Match, confirmed, match
 from threedswap_ns.raster.render import Surfels
 
 _FEWEST = 50
@@ -33,15 +34,18 @@ _INNER_CHANCE, _INNER_CHANCES = 0.1, (0.01, 0.5)
 """A point inside the hull is kept with this chance per square of its sightings, within these bounds."""
 _NARROWEST, _FIRST_WIDTH, _FIRST_OPACITY = 1e-4, 0.8, 0.3
 """The first is in viewing distances, and the second in the spacing of the points."""
+_SKY_OPACITY = 0.8
+_SKY_SHARE, _SKY_FROM = 0.1, 0.1
+"""The share of the seeds that a whole sky would get, and the share of its distance from which a match is part of it."""
 
 
-def triangulated(photos: Sequence[Photo], known: Float[Tensor, "n 3"], count: int) -> Cloud:
+def triangulated(views: Sequence[Match], known: Float[Tensor, "n 3"], count: int) -> Cloud:
     """Points where a patch of one photo matches its nearest neighbours, chosen to fill the gaps in those known.
 
     A camera solver keeps few points on foliage and on what is far away, and surfels are slow to spread there.
     """
     tree, found = KDTree(known.cpu().numpy()), []
-    for view in match(photos, _MATCHED_SIDE):
+    for view in views:
         matched = view.depth > 0
         points = view.camera.unproject(view.depth)[matched]
         gaps = torch.from_numpy(tree.query(points.cpu().numpy(), eps=1, workers=-1)[0]).to(points)
@@ -49,6 +53,24 @@ def triangulated(photos: Sequence[Photo], known: Float[Tensor, "n 3"], count: in
     points, colors, gaps = (torch.cat(parts) for parts in zip(*found, strict=True))
     chosen = (gaps**2 / torch.empty_like(gaps).exponential_()).topk(min(count, len(gaps))).indices
     return points[chosen], colors[chosen]
+
+
+def sky(views: Sequence[Match], count: int) -> Cloud:
+    """Far points wherever most photos show nothing nearer. A plain sky matches nothing, and would become a haze."""
+    cameras = [view.camera for view in views]
+    order, radius = torch.arange(count).to(cameras[0].viewmat), FARTHEST * viewing_distance(cameras)
+    heights, turns = (2 * order + 1) / count - 1, order * math.pi * (3 - math.sqrt(5))
+    across = (1 - heights**2).sqrt()
+    points = focus(cameras) + radius * torch.stack([across * turns.cos(), across * turns.sin(), heights], -1)
+    samples, sightings = [], torch.zeros_like(order)
+    for view in views:
+        nearer = ((view.depth > 0) & (view.depth < _SKY_FROM * radius)).float()
+        found, _, inside = look_up(view.camera, torch.cat([view.rgb.permute(2, 0, 1), nearer[None]]), points)
+        samples.append(found[:, :3].where(inside[:, None] & (found[:, 3:] == 0), torch.nan))
+        sightings += inside
+    colors = torch.stack(samples)
+    clear = 2 * colors[..., 0].isfinite().sum(0) >= sightings.clamp(min=1)
+    return points[clear], colors[:, clear].nanmedian(0).values
 
 
 def _within_hull(photos: Sequence[Photo], points: Float[Tensor, "n 3"]) -> tuple[Tensor, Float[Tensor, "n 3"]]:
@@ -100,27 +122,39 @@ def seed_surfels(photos: Sequence[Photo], cloud: Cloud | None, most: int, sh_deg
     """No more than `most` surfels to start from."""
     cameras = [photo.camera for photo in photos]
     points, colors = (part.to(cameras[0].viewmat) for part in cloud or torch.empty(2, 0, 3))
+    far = points[:0], colors[:0]
     if all(photo.has_alpha for photo in photos):
         some = spread_out(photos, _HULL_VIEWS)
         kept, hull = _within_hull(some, points)[0], visual_hull(some)
         points, colors = torch.cat([points[kept], hull[0]]), torch.cat([colors[kept], hull[1]])
     else:
-        more = triangulated(spread_out(photos, _MATCHED_VIEWS), points, max(most - len(points), most // 3))
+        views = confirmed(match(spread_out(photos, _MATCHED_VIEWS), _MATCHED_SIDE))
+        more, far = triangulated(views, points, max(most - len(points), most // 3)), sky(views, int(_SKY_SHARE * most))
         points, colors = torch.cat([points, more[0]]), torch.cat([colors, more[1]])
     if len(points) < _FEWEST:
         raise UserError(
             "The capture has no sparse points, and too few details in its photos agree with its camera poses. "
             "Add photos, or solve its cameras again."
         )
-    chosen = torch.randperm(len(points))[: max(most, _FEWEST)]
-    return surfels_at(points[chosen], colors[chosen], _NARROWEST * viewing_distance(cameras), sh_degree)
+    chosen = torch.randperm(len(points))[: max(most - len(far[0]), _FEWEST)]
+    narrowest = _NARROWEST * viewing_distance(cameras)
+    surfels = surfels_at(points[chosen], colors[chosen], narrowest, sh_degree)
+    if len(far[0]) < _NEIGHBOURS:
+        return surfels
+    return surfels.join(surfels_at(*far, narrowest, sh_degree, _SKY_OPACITY))
 
 
-def surfels_at(points: Float[Tensor, "n 3"], colors: Float[Tensor, "n 3"], narrowest: float, sh_degree: int) -> Surfels:
+def surfels_at(
+    points: Float[Tensor, "n 3"],
+    colors: Float[Tensor, "n 3"],
+    narrowest: float,
+    sh_degree: int,
+    opacity: float = _FIRST_OPACITY,
+) -> Surfels:
     """Each lies along its neighbours, and reaches toward them."""
     distances, neighbours = KDTree(points.cpu().numpy()).query(points.cpu().numpy(), _NEIGHBOURS, workers=-1)
     offsets = points[torch.from_numpy(neighbours)]
     offsets = offsets - offsets.mean(1, keepdim=True)
     frames, _ = principal_frames(offsets.mT @ offsets)
     spacing = torch.from_numpy(distances[:, 1:4].mean(1)).to(points).clamp(min=narrowest)
-    return make_surfels(points, frames, _FIRST_WIDTH * spacing[:, None].repeat(1, 2), _FIRST_OPACITY, colors, sh_degree)
+    return make_surfels(points, frames, _FIRST_WIDTH * spacing[:, None].repeat(1, 2), opacity, colors, sh_degree)

@@ -1,9 +1,9 @@
 """Find the object in one photo, and follow it round the capture."""
 
+import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-import cv2
-import numpy as np
 import torch
 import torch.nn.functional as F
 from jaxtyping import Bool, Float
@@ -11,10 +11,11 @@ from torch import Tensor
 
 from threedswap_ns.capture.photo import Photo
 from threedswap_ns.errors import UserError
-from threedswap_ns.geometry.lift import ObjectMask, verdicts, votes
-from threedswap_ns.geometry.masks import dilate, without_specks
+from threedswap_ns.geometry.lift import ObjectMask, label_surfels, verdicts, votes
+from threedswap_ns.geometry.masks import deep_points, dilate, tidied
 from threedswap_ns.geometry.poses import angles_between, far_apart, focus, look_up, outward, spread_out
 from threedswap_ns.geometry.segment import Candidates, Detector, Prompt, Segmenter
+from threedswap_ns.geometry.whole import joined_parts
 from threedswap_ns.progress import Progress
 from threedswap_ns.raster.camera import Camera
 from threedswap_ns.raster.render import Surfels, render
@@ -30,12 +31,14 @@ _LEAST_DETECTION = 0.03
 """The detector's score under which no photo shows the words."""
 _EDGE, _SHIFTS = 0.2, ((0, 0), (-0.08, 0.04), (0.08, 0.04))
 """In the photo's size: how far from its edge the focus is taken to be, and where round it SAM is asked."""
-_CUT_OFF = 3.0
-"""A mask that covers one part in so many of the photo's border is worth nothing."""
-_SPECK = 0.005
-"""Islands and holes under this share of a mask are removed."""
-_POINTS_ON, _POINTS_OFF, _POINT_SPACING = 5, 4, 0.7
-"""A prompt's points, and their least distance over that of an even spread."""
+_BOX_REACHES = 0.3, 0.45
+"""Of the boxes round the focus, in the photo's size."""
+_TIP = 0.02
+"""The share of an object's area up to which a part that is joined to it is one of its tips."""
+_CUT_OFF, _INSET = 3.0, 0.025
+"""A mask that covers one part in so many of the photo's border is worth nothing. SAM's masks stop a little short."""
+_POINTS_ON, _POINTS_OFF = 5, 4
+"""A prompt's points."""
 _KNOWN = 0.6
 """The share of a pixel from which it is known to be on the object, or off it."""
 _OUTLIERS, _REACH, _SAMPLED = 3.0, 1.2, 500
@@ -63,37 +66,27 @@ def seed_from_words(segmenter: Segmenter, detector: Detector, photos: Sequence[P
     return seed_in_box(segmenter, photo, box)
 
 
-def seed_in_focus(segmenter: Segmenter, photos: Sequence[Photo]) -> Seed:
-    """The largest thing at the cameras' focus that SAM is sure of, and that the frame holds."""
+def seed_in_focus(segmenter: Segmenter, photos: Sequence[Photo], alone: bool = False) -> Seed:
+    """The largest thing at the cameras' focus that SAM is sure of, and that the frame holds.
+
+    Where it is `alone` before a backdrop, SAM is also asked for whatever fills the frame.
+    """
     centre, options = focus([photo.camera for photo in photos]), []
     for photo in spread_out(photos, _SEARCHED_VIEWS):
         size = centre.new_tensor([photo.camera.width, photo.camera.height])
         spot, ask = photo.camera.project(centre)[0].clamp(_EDGE * size, (1 - _EDGE) * size), segmenter.look(photo.rgb)
-        for shift in _SHIFTS:
-            point = spot + size * size.new_tensor(shift)
-            masks, confidence = ask(
-                Prompt(point[None], torch.ones(1, dtype=torch.bool, device=point.device), several=True)
-            )
-            border = torch.cat([masks[:, 0], masks[:, -1], masks[:, :, 0], masks[:, :, -1]], 1).float().mean(1)
-            scores = confidence**2 * masks.float().mean((1, 2)).sqrt() * (1 - _CUT_OFF * border).clamp(min=0.01) ** 2
-            options.append((float(scores.max()), photo, masks[scores.argmax()].float()))
+        points, on_object = spot + size * size.new_tensor(_SHIFTS), torch.ones_like(spot[:1], dtype=torch.bool)
+        prompts = [Prompt(point[None], on_object, several=True) for point in points]
+        for reach in _BOX_REACHES * alone:
+            box = torch.cat([(spot - reach * size).clamp(min=0), (spot + reach * size).minimum(size)])
+            prompts.append(Prompt(spot[None], on_object, box, several=True))
+        masks, confidence = (torch.cat(parts) for parts in zip(*map(ask, prompts), strict=True))
+        inset = int(_INSET * min(masks.shape[1:]))
+        edges = masks[:, inset], masks[:, -1 - inset], masks[:, :, inset], masks[:, :, -1 - inset]
+        border = torch.cat(edges, 1).float().mean(1)
+        scores = confidence**2 * masks.float().mean((1, 2)).sqrt() * (1 - _CUT_OFF * border).clamp(min=0.01) ** 2
+        options.append((float(scores.max()), photo, masks[scores.argmax()].float()))
     return max(options, key=lambda option: option[0])[1:]
-
-
-def _tidy(mask: Bool[Tensor, "h w"]) -> Float[Tensor, "h w"]:
-    return without_specks(mask, _SPECK * float(mask.sum())).float()
-
-
-def _deep_points(region: Bool[Tensor, "h w"], count: int) -> Float[Tensor, "n 2"]:
-    """Points well inside a region and apart from each other."""
-    depth = cv2.distanceTransform(np.pad(region.byte().cpu().numpy(), 1), cv2.DIST_L2, 3)[1:-1, 1:-1].copy()
-    points: list[tuple[float, float]] = []
-    apart = int(_POINT_SPACING * (float(region.sum()) / count) ** 0.5) + 2
-    while len(points) < count and depth.max() >= 2:
-        y, x = np.unravel_index(depth.argmax(), depth.shape)
-        points.append((int(x) + 0.5, int(y) + 0.5))
-        cv2.circle(depth, (int(x), int(y)), apart, (0,), -1)
-    return torch.tensor(points, dtype=torch.float32, device=region.device).view(-1, 2)
 
 
 def _within_reach(surfels: Surfels, on_object: Bool[Tensor, "n"], camera: Camera) -> Bool[Tensor, "h w"]:
@@ -115,7 +108,7 @@ def _follow(
 ) -> ObjectMask | None:
     """Prompt with what is known of this view, and take the answer that contradicts it least."""
     on, off = (render(surfels, photo.camera, labels=labels, sh_degree=0).mask > _KNOWN for labels in known)
-    inside = _deep_points(on, _POINTS_ON)
+    inside = deep_points(on, _POINTS_ON)
     if not len(inside):
         return None
     # Hidden parts count too: they outline where the unknown side must be.
@@ -130,7 +123,7 @@ def _follow(
     left, top, right, bottom = box.int().tolist()
     near = torch.zeros_like(off)
     near[top:bottom, left:right] = True
-    points = torch.cat([inside, _deep_points(off & near, _POINTS_OFF)])
+    points = torch.cat([inside, deep_points(off & near, _POINTS_OFF)])
     on_object = torch.arange(len(points), device=points.device) < len(inside)
     positive = inside, on_object[: len(inside)]
     prompts = Prompt(box=box, several=True), Prompt(*positive), Prompt(*positive, box), Prompt(points, on_object, box)
@@ -142,7 +135,7 @@ def _follow(
     best = (agreement + _CONFIDENCE_WORTH * confidence + _SIZE_WORTH * sizes.clamp(max=_MOST_GROWTH)).argmax()
     if agreement[best] < _LEAST_AGREEMENT:
         return None
-    return ObjectMask(photo.camera, _tidy(masks[best]), float(agreement[best]) ** _TRUST_POWER)
+    return ObjectMask(photo.camera, tidied(masks[best]).float(), float(agreement[best]) ** _TRUST_POWER)
 
 
 def _beside(surfels: Surfels, seed: ObjectMask) -> Float[Tensor, "n"]:
@@ -153,26 +146,39 @@ def _beside(surfels: Surfels, seed: ObjectMask) -> Float[Tensor, "n"]:
     return (inside & (found[:, 0] < 0.5) & (depths < found[:, 1] + _BACK * size)).float()
 
 
+def _with_parts(object_mask: ObjectMask, surfels: Surfels, parts: Float[Tensor, "n"]) -> ObjectMask:
+    shown = render(surfels, object_mask.camera, labels=parts, sh_degree=0).mask > 0.5
+    return replace(object_mask, mask=object_mask.mask.maximum(shown))
+
+
 @torch.no_grad()
 def follow(
-    segmenter: Segmenter, photos: Sequence[Photo], seed: Seed, surfels: Surfels, progress: Progress
+    segmenter: Segmenter, photos: Sequence[Photo], seed: Seed, surfels: Surfels, progress: Progress, whole: bool = False
 ) -> list[ObjectMask]:
-    """Mark the object in views spreading outward from the seed's, each prompted by the surfels labelled so far."""
-    first = ObjectMask(seed[0].camera, _tidy(seed[1] > 0.5), _SEED_TRUST)
+    """Mark the object in views spreading outward from the seed's, each prompted by the surfels labelled so far.
+
+    It takes in the thin tips that SAM misses, and with `whole` all that is joined to it above what it stands on.
+    """
+    first = ObjectMask(seed[0].camera, tidied(seed[1] > 0.5).float(), _SEED_TRUST)
     photos = [seed[0], *(photo for photo in photos if photo.name != seed[0].name)]
     cameras = [photo.camera for photo in photos]
     angles = angles_between(cameras, focus(cameras))
     order = outward(angles, far_apart(angles, _VIEWS))[1:]
     object_masks, ballots, asks = {0: first}, {0: votes(surfels, first)}, {}
     ruled_out = verdicts(ballots[0] / _SEED_TRUST)[1].maximum(_beside(surfels, first))
+    parts = torch.zeros_like(ruled_out)
     # On the second pass each view is prompted by all the others, which mends the first guesses.
     for turn, view in enumerate(order * 2):
         progress("Finding the object", turn / (2 * len(order)))
+        if turn == len(order):
+            labels, some = label_surfels(surfels, list(object_masks.values())), [cameras[each] for each in order]
+            parts = joined_parts(surfels, labels, some, math.inf if whole else _TIP)
         if view not in asks:
             asks[view] = segmenter.look(photos[view].rgb)
         tally = torch.stack([ballot for other, ballot in ballots.items() if other != view]).sum(0)
         # Only the seed says what is not the object. A part that one guess left out would else be left out by all.
-        known = torch.stack([verdicts(tally)[0], ruled_out * (1 - verdicts(tally)[0])])
+        on_object = verdicts(tally)[0].maximum(parts)
+        known = torch.stack([on_object, ruled_out * (1 - on_object)])
         if object_mask := _follow(surfels, known, photos[view], asks[view]):
             object_masks[view], ballots[view] = object_mask, votes(surfels, object_mask)
-    return list(object_masks.values())
+    return [_with_parts(each, surfels, parts) if parts.any() else each for each in object_masks.values()]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numba
 import numpy as np
@@ -13,17 +13,22 @@ from numpy import ndarray
 from torch import Tensor
 
 from threedswap_ns.capture.photo import Photo
-from threedswap_ns.geometry.poses import angles_between, focus, viewing_distance
+from threedswap_ns.geometry.poses import angles_between, focus, look_up, viewing_distance
 from threedswap_ns.raster.camera import Camera
 
+FARTHEST = 200.0
+"""In viewing distances. What lies this far off stands still as the camera moves, to within a pixel or so."""
 _RADIUS, _NEIGHBOURS = 3, 4
 _FAINTEST = np.float32((1 / 255) ** 2)
 """A patch of less variance has nothing to match."""
 _LEAST_CORRELATION = 0.55
 _LEAST_ANGLE = 0.04
 """In radians. A nearer neighbour says nothing of depth."""
-_INVERSE_DEPTHS, _LAYERS = (0.1, 2.5), 96
+_INVERSE_DEPTHS, _LAYERS = (1 / FARTHEST, 2.5), 100
 """The planes that are swept, in inverse viewing distances."""
+_WITNESSES, _VOTES, _LEAST_KEPT = 6, 3, 0.15
+"""A match stands if this many of so many nearest views find it too, or one fewer beyond the cameras, where it can hide
+nothing. Where photos are few, fewer votes do, so that the last share of the matches stands."""
 _kernel = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 
 
@@ -47,6 +52,12 @@ def _small(photo: Photo, side: int, corners: Float[Tensor, "n 3"] | None) -> tup
     shrink = min(1.0, side / max(camera.width, camera.height))
     camera = camera.resized(max(1, round(camera.width * shrink)), max(1, round(camera.height * shrink)))
     return camera, F.interpolate(planes[None], (camera.height, camera.width), mode="bilinear", antialias=True)[0]
+
+
+def _nearest(cameras: Sequence[Camera], count: int) -> list[list[int]]:
+    angles = angles_between(cameras, focus(cameras))
+    order = angles.where(angles > _LEAST_ANGLE, 4).fill_diagonal_(5).argsort(1)
+    return order[:, : min(count, len(cameras) - 1)].tolist()
 
 
 def _homographies(camera: Camera, other: Camera, depths: Float[Tensor, "d"]) -> Float[Tensor, "d 3 3"]:
@@ -128,18 +139,34 @@ def _add_correlations(grey: ndarray, other: ndarray, matrices: ndarray, scores: 
                 scores[layer, row, column] += correlation * correlation * correlation
 
 
+def confirmed(views: Sequence[Match]) -> list[Match]:
+    """Only the matches that nearby views have made too. One pair of smooth or repeating patches matches anywhere."""
+    cameras, tallies = [view.camera for view in views], []
+    centre, distance = focus(cameras), viewing_distance(cameras)
+    slack = (_INVERSE_DEPTHS[1] - _INVERSE_DEPTHS[0]) / _LAYERS / distance
+    for view, others in zip(views, _nearest(cameras, _WITNESSES), strict=True):
+        points = view.camera.unproject(view.depth)[view.depth > 0]
+        votes = ((points - centre).norm(dim=-1) > distance).int()
+        for other in (views[index] for index in others):
+            found, depths, inside = look_up(other.camera, other.depth[None], points)
+            votes += inside & ((1 / found[:, 0] - 1 / depths).abs() < slack)
+        tallies.append(torch.zeros_like(view.depth).masked_scatter(view.depth > 0, votes.float()))
+    matched = sum(int((view.depth > 0).sum()) for view in views)
+    needed = _VOTES
+    while needed > 1 and sum(int((tally >= needed).sum()) for tally in tallies) < _LEAST_KEPT * matched:
+        needed -= 1
+    return [replace(view, depth=view.depth * (tally >= needed)) for view, tally in zip(views, tallies, strict=True)]
+
+
 def match(photos: Sequence[Photo], side: int, within: Float[Tensor, "n 3"] | None = None) -> list[Match]:
     """One for each photo, `side` pixels long. The search keeps to the bounds of any points `within`."""
     cameras, views = [photo.camera for photo in photos], [_small(photo, side, within) for photo in photos]
-    angles = angles_between(cameras, focus(cameras))
-    nearest = (
-        angles.where(angles > _LEAST_ANGLE, 4).fill_diagonal_(5).argsort(1)[:, : min(_NEIGHBOURS, len(photos) - 1)]
-    )
+    nearest = _nearest(cameras, _NEIGHBOURS)
     greys = [planes.mean(0).cpu().numpy() for _, planes in views]
     everywhere = viewing_distance(cameras) / torch.linspace(*_INVERSE_DEPTHS, _LAYERS).to(cameras[0].viewmat)
 
     def sweep(index: int) -> Match:
-        (camera, planes), depths, near = views[index], everywhere, nearest[index].tolist()
+        (camera, planes), depths, near = views[index], everywhere, nearest[index]
         if within is not None:
             low, high = camera.project(within)[1].aminmax()
             depths = torch.linspace(float(low.maximum(high / 20)), float(high), _LAYERS // 2).to(depths)

@@ -83,7 +83,7 @@ class TextureModel(SplatfactoModel):
         with refusing():
             view = to_camera(camera, self.device)
         background = renderers.BACKGROUND_COLOR_OVERRIDE
-        return model_outputs(scene.render(view, shown), view, torch.zeros(3) if background is None else background)
+        return model_outputs(scene, view, torch.zeros(3) if background is None else background, shown)
 
     def get_outputs(self, camera: Any) -> dict[str, Any]:
         with refusing():

@@ -6,10 +6,12 @@ from dataclasses import asdict, fields
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from threedswap_ns.capture.capture import Capture
+from threedswap_ns.capture.cutout import Cutout
 from threedswap_ns.capture.frame import Frame
 from threedswap_ns.capture.layouts import folder_of
 from threedswap_ns.capture.lens import Lens
@@ -26,12 +28,14 @@ from threedswap_ns.uv.mesh import Surface
 FORMAT = 2
 Plain = dict[str, Any]
 
-_LOOK = "uv_maps", "texture", "shading", "captured", "repainted"
+_LOOK = "uv_maps", "texture", "shading", "captured", "repainted", "normals"
 _FILES = "path", "mask", "normals"
+_POSES = "pose", "given_pose"
 
 
 def _encode_shape(surfels: Surfels, surface: Surface) -> Plain:
-    arrays = {field.name: torch.from_numpy(getattr(surface, field.name)) for field in fields(surface)}
+    values = {field.name: getattr(surface, field.name) for field in fields(surface)}
+    arrays = {name: torch.from_numpy(value) for name, value in values.items() if value is not None}
     return {"surfels": dict(vars(surfels.detach())), "surface": arrays}
 
 
@@ -56,7 +60,7 @@ def decode_scene(saved: Plain, device: torch.device) -> PlainScene:
     if "surface" not in saved:
         return PlainScene(Surfels(**saved["surfels"]).to(device), saved["labels"].to(device))
     surfels, surface = _decode_shape(saved, device)
-    look = {name: saved[name].to(device) for name in _LOOK if isinstance(saved[name], Tensor)}
+    look = {name: saved[name].to(device) for name in _LOOK if isinstance(saved.get(name), Tensor)}
     shape = saved["captured_shape"] and _decode_shape(saved["captured_shape"], device)
     return Scene(surfels, saved["labels"].to(device), surface, captured_shape=shape, **look)
 
@@ -70,15 +74,16 @@ def encode_frame(frame: Frame, folder: Path) -> Plain:
     return (
         asdict(frame)
         | {name: path and path.as_posix() for name, path in within.items()}
-        | {"pose": frame.pose.tolist()}
+        | {name: None if (pose := getattr(frame, name)) is None else pose.tolist() for name in _POSES}
     )
 
 
 def _decode_frame(saved: Plain, folder: Path) -> Frame:
     values: Plain = {name: saved[name] and folder / saved[name] for name in _FILES}
     values |= {name: Orientation(**saved[name]) for name in ("from_stored", "to_shown")}
-    pose = torch.tensor(saved["pose"], dtype=torch.float64).numpy()
-    return Frame(**{**saved, **values, "pose": pose, "lens": Lens(**saved["lens"])})
+    values |= {name: saved[name] and np.array(saved[name]) for name in _POSES}
+    values |= {"lens": Lens(**saved["lens"]), "cutout": saved["cutout"] and Cutout(**saved["cutout"])}
+    return Frame(**saved | values)
 
 
 def _encode_capture(capture: Capture, run_folder: Path) -> Plain:

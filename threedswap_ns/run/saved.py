@@ -18,17 +18,20 @@ from threedswap_ns.progress import log
 from threedswap_ns.training.state import RunState
 
 _SAME_POSE = 1e-3
+_LEARNED = "splits", "pose", "given_pose", "cutout"
+"""What a run keeps of a frame when it reads its capture again."""
 _RENDERED, _HALF_FITTED = 0.3, 0.8
 """The most by which a photo differs from its render, as `same_photos` measures it: when finished, and before."""
 
 
 def _twins(old: Capture, new: Capture) -> dict[Frame, Frame]:
     """For the new frames that have one, the old frame with the same pose. Photos may have been renamed."""
-    named, tree = {frame.name: frame for frame in old.frames}, KDTree([frame.pose.ravel() for frame in old.frames])
+    given = {frame: frame.pose if frame.given_pose is None else frame.given_pose for frame in old.frames}
+    named, tree = {frame.name: frame for frame in old.frames}, KDTree([pose.ravel() for pose in given.values()])
     twins = {}
     for frame, nearest in zip(new.frames, tree.query([frame.pose.ravel() for frame in new.frames])[1], strict=True):
         options = named.get(frame.name), old.frames[nearest]
-        if twin := next((o for o in options if o and np.allclose(o.pose, frame.pose, _SAME_POSE, _SAME_POSE)), None):
+        if twin := next((o for o in options if o and np.allclose(given[o], frame.pose, _SAME_POSE, _SAME_POSE)), None):
             twins[frame] = twin
     return twins
 
@@ -43,7 +46,7 @@ class SavedRun:
     step: int = 0
 
     def _recognised(self, found: Capture) -> Capture | None:
-        """With the run's own split, if it is the run's own capture."""
+        """With what the run has learned of it, if it is the run's own capture."""
         own = self.capture
         if not own.thumbnails:
             scene, some = self.state.scene.unedited(), found.sample()
@@ -53,7 +56,12 @@ class SavedRun:
         if len(twins) < max(FEWEST_PHOTOS, min(len(own.frames), len(found.frames)) / 2):
             return None
         thumbnails = {new.name: own.thumbnails[old.name] for new, old in twins.items() if old.name in own.thumbnails}
-        frames = [replace(frame, splits=twins.get(frame, frame).splits) for frame in found.frames]
+        # A photo that was added since has no outline.
+        added = {"splits": ()} if any(frame.cutout for frame in own.frames) else {}
+        frames = [
+            replace(frame, **{name: getattr(twins[frame], name) for name in _LEARNED} if frame in twins else added)
+            for frame in found.frames
+        ]
         found = replace(found, frames=frames, thumbnails=thumbnails)
         return found if thumbnails and found.has_photos else None
 

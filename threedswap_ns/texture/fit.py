@@ -24,7 +24,7 @@ from threedswap_ns.uv.binding import GROWTH, HIDDEN, bind_surfels, follow_surfel
 
 TEXTURE_RATE, HARMONICS_RATE = 8e-3, 1.4e-2
 """The bound surfels begin without harmonics, and have few steps to learn them in."""
-SURFACE = Weights(normal=0.08, smoothness=0.04, distortion=0.2, outline=0.3)
+SURFACE = Weights(normal=0.03, smoothness=0.012, distortion=0.12, outline=0.3)
 BATCH = 4
 """Photos whose gradients make one step of the texture, which passes over every texel however few a photo shows."""
 BARE_EVERY, BARE_UNTIL = 12, 0.9

@@ -75,6 +75,8 @@ class Scene(PlainScene):
     """The photos' own texture, once it is fitted."""
     repainted: Bool[Tensor, "m"] | None = None
     """The bound surfels that are drawn without their harmonics, which belong to the photos' own texture."""
+    normals: Float[Tensor, "small small 3"] | None = None
+    """In the world, with the detail that is finer than the surface, laid out as the texture is."""
     captured_shape: tuple[Surfels, Surface] | None = None
     """The bound surfels and the surface as they were, if they have followed an edit."""
 

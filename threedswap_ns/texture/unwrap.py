@@ -18,8 +18,10 @@ from threedswap_ns.texture.bake import Blend, View, vertex_visibility
 from threedswap_ns.texture.limits import LARGEST_TEXTURE
 from threedswap_ns.texture.scene import PlainScene, Scene
 from threedswap_ns.uv.binding import HIDDEN, bind_surfels, follow_surfels, gutter_for, overlaid
-from threedswap_ns.uv.fuse import fuse, laplacian_smooth, remesh
+from threedswap_ns.uv.fuse import fuse
 from threedswap_ns.uv.mesh import Mesh, Surface
+from threedswap_ns.uv.refine import refine
+from threedswap_ns.uv.remesh import fine_normals, remesh
 
 Unwrap = Callable[[Mesh, float, float, Progress], tuple[Surface, int]]
 """Takes a mesh and the widths of a texel and a gutter. Gives the mesh with UVs, and its texture's side."""
@@ -28,11 +30,14 @@ TEXEL = 0.7
 """In pixels of the nearer photos."""
 _FACE_PIXELS, _FEWEST_FACES = 8.0, 3000
 """A face's area in pixels, and the fewest faces that a small object gets."""
+_RELIEF_TEXELS = 2
+"""The normals are no finer than the fused mesh, so each of their texels is this many of the texture's."""
 _CLOSE = 8.0
 """Pixels' widths from the surface within which a surfel of the object is replaced by bound ones."""
 _EVIDENCE = 0.4
 """The cosine from which a photo's sight of a vertex is evidence of its light."""
-_FUSED_VIEWS, _BAKED_VIEWS = 100, 32
+FUSED_VIEWS, BAKED_VIEWS = 64, 32
+"""No more photos than these add to the surface, and to its first texture and its light."""
 
 
 def unwrap_and_bake(
@@ -42,15 +47,19 @@ def unwrap_and_bake(
     most_faces: int,
     texture_size: int | None,
     progress: Progress,
+    *,
+    detailed: bool = True,
 ) -> tuple[Scene, Bool[Tensor, "n"]]:
     """The scene with mesh-bound surfels in place of the object's surfels, and which of the old surfels remain."""
-    surfels, cameras = scene.surfels.detach(), [photo.camera for photo in spread_out(photos, _FUSED_VIEWS)]
+    surfels, cameras = scene.surfels.detach(), [photo.camera for photo in photos]
     on_object = scene.labels > 0.5
     pixel = pixel_size(cameras, surfels.means[on_object].median(0).values)
-    fused = fuse(surfels, scene.labels, cameras, pixel, progress)
-    mesh = remesh(fused, int(min(most_faces, max(_FEWEST_FACES, fused.areas.sum() / pixel**2 / _FACE_PIXELS))))
-    mesh = laplacian_smooth(mesh, torch.stack([camera.position for camera in cameras]).cpu().numpy())
+    solid = fuse(surfels, scene.labels, cameras, pixel, progress)
+    solid = replace(solid, mesh=refine(solid.mesh, surfels[on_object], photos, pixel, progress)) if detailed else solid
+    faces = int(min(most_faces, max(_FEWEST_FACES, solid.mesh.areas.sum() / pixel**2 / _FACE_PIXELS)))
+    mesh = remesh(solid, faces, torch.stack([camera.position for camera in cameras]).cpu().numpy())
     surface, side = unwrap(mesh, TEXEL * pixel, gutter_for(mesh), progress)
+    surface = replace(surface, foot=solid.on_foot(surface.vertices)[surface.faces].all(1))
     side = texture_size or min(side, LARGEST_TEXTURE // 2)
 
     kept = torch.zeros_like(on_object)
@@ -61,11 +70,12 @@ def unwrap_and_bake(
     joined = bound.to(surfels.means.device).join(surfels[kept])
     labels = F.pad(scene.labels.new_ones(len(bound)), (0, int(kept.sum())))
     dressed = Scene(joined, labels, surface, uv_maps.to(labels), labels.new_zeros(side, side, 3))
-    blend, baked = Blend(dressed, sharp=False), spread_out(photos, _BAKED_VIEWS)
+    blend, baked = Blend(dressed, sharp=False), spread_out(photos, BAKED_VIEWS)
     for done, photo in enumerate(baked):
         progress("Baking the photos", done / len(baked))
         blend.add(View(photo.camera, photo.rgb))
-    return replace(dressed, texture=dressed.texels.to_image(blend.colors())), kept
+    normals = fine_normals(solid, surface, side // _RELIEF_TEXELS).to(labels.device) if detailed else None
+    return replace(dressed, texture=dressed.texels.to_image(blend.colors()), normals=normals), kept
 
 
 def finish(scene: Scene, photos: Sequence[Photo], progress: Progress) -> Scene:
@@ -74,6 +84,6 @@ def finish(scene: Scene, photos: Sequence[Photo], progress: Progress) -> Scene:
     kept = ~overlaid(scene.surface, scene.surfels.means) & (scene.surfels.opacities > HIDDEN + 1)
     scene = replace(scene, surfels=scene.surfels[kept], labels=scene.labels[kept])
     progress("Finding the light", 0)
-    seen = torch.stack([vertex_visibility(scene, photo.camera) for photo in spread_out(photos, _BAKED_VIEWS)]).amax(0)
+    seen = torch.stack([vertex_visibility(scene, photo.camera) for photo in photos]).amax(0)
     shading = estimate_shading(scene.surfels, scene.texels, scene.texture, (seen > _EVIDENCE).float())
     return replace(scene, captured=scene.texture, shading=shading)

@@ -26,6 +26,7 @@ from threedswap_ns.texture.fit import follow_views
 from threedswap_ns.texture.limits import check_memory
 from threedswap_ns.texture.scene import PlainScene, Scene
 from threedswap_ns.training import sheets
+from threedswap_ns.training.backdrop import without_backdrop
 from threedswap_ns.training.images import TrainingImages
 from threedswap_ns.training.options import ObjectOptions, SwapOptions
 from threedswap_ns.training.plan import Asked, Plan, remaining
@@ -36,6 +37,7 @@ from threedswap_ns.training.settings import Settings, settle
 from threedswap_ns.training.sources import REFERENCE, read_request
 from threedswap_ns.training.state import RunState, Source, UnfinishedSwap
 from threedswap_ns.training.swap import Swap
+from threedswap_ns.training.views import Views
 from threedswap_ns.writing import write_files
 
 _ON_OBJECT = 0.7
@@ -89,7 +91,7 @@ class Job:
         asked = {**order.settings, "load_splat": order.load_splat and order.load_splat.name}
         sizes = settle(asked, loaded.settings if loaded else None, capture.device.type)
         capture = capture.reduced(sizes.photo_scale, sizes.most_pixels)
-        self.capture = capture = capture if loaded else with_sound_poses(capture)
+        self.capture = capture = capture if loaded else without_backdrop(with_sound_poses(capture), order.object)
         self.images, self._folder = TrainingImages(capture, order.seed), folder
         request = order.swap
         if isinstance(request, SwapOptions):
@@ -136,7 +138,10 @@ class Job:
 
     def _reconstruct(self, plan: Plan, loaded: RunState | None, order: Order, options: ObjectOptions) -> Reconstruction:
         self.capture.check()
-        photos, choose = self.capture.photos, self._chooser(order, options, loaded) if plan.choose_object else None
+        views, choose = (
+            Views(self.capture, plan.settings),
+            self._chooser(order, options, loaded) if plan.choose_object else None,
+        )
         if loaded is None:
             scene, fraction = _first_scene(self.capture, plan.settings, order)
         elif plan.start == "surface":
@@ -144,7 +149,7 @@ class Job:
         else:
             scene, fraction = replace(loaded.scene, surfels=loaded.scene.surfels.clone()), 0.0
         choose_at = FLATTENED_AT if plan.settings.load_splat else CHOOSE_AT
-        reconstruction = Reconstruction(scene, photos, plan.settings, choose, fraction, choose_at=choose_at)
+        reconstruction = Reconstruction(scene, views, plan.settings, choose, fraction, choose_at=choose_at)
         if loaded and loaded.fitting and plan.start == "checkpoint":
             reconstruction.resume(loaded.fitting)
         return reconstruction
@@ -206,7 +211,7 @@ class Job:
         if object_masks := list(self.late_choice()):
             fraction = min(work.fraction, UNWRAP_AT)
             work = Reconstruction(
-                work.snapshot().plain().snapshot(), work.photos, work.settings, lambda *_: object_masks, fraction
+                work.snapshot().plain().snapshot(), work.views, work.settings, lambda *_: object_masks, fraction
             )
             self._reconstruction = work
         textured = work.textured
@@ -217,6 +222,8 @@ class Job:
         terms = work.fit_to(fetch(work.step), progress)
         if work.finished:
             self._state = replace(self._state, scene=work.scene)
+            self.capture = work.views.refined_capture()
+            self._request = self._request and self._request.posed(work.views.calibration.posed)
             self._reconstruction = self._pictured = None
         return terms, work.finished or work.textured != textured
 

@@ -25,6 +25,8 @@ class ObjectOptions:
     """Words for the object, such as 'a stone bear'."""
     masks: Path | None = None
     """A folder of masks, white on the object, named like the photos. Some of the photos are enough."""
+    backdrop: Literal["auto", "keep", "remove"] = "auto"
+    """auto removes one that does not turn with the object, as behind a turntable, and a plain white or black one."""
     segmenter: str = "facebook/sam2.1-hiera-tiny"
     """Hub id or folder of SAM 2.1."""
     detector: str = "google/owlvit-base-patch32"
@@ -33,6 +35,8 @@ class ObjectOptions:
     def check(self) -> None:
         if sum(way is not None for way in (self.box, self.text, self.masks)) > 1:
             raise UserError("Give only one of `box`, `text` and `masks`.")
+        if self.backdrop not in ("auto", "keep", "remove"):
+            raise UserError(f"`backdrop` is {self.backdrop!r}: make it auto, keep or remove.")
 
 
 @dataclass(kw_only=True)

@@ -1,8 +1,8 @@
 """From what the user asked for to a `Swap`."""
 
 import hashlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 
 import torch
 from jaxtyping import Float
@@ -47,6 +47,11 @@ class Request:
         if self.options.geometry_steps:
             return "fit"
         return "material" if self.material is not None and not self.generator else "reference"
+
+    def posed(self, change: Callable[[Photo], Photo]) -> "Request":
+        """With its photos' cameras changed."""
+        reference = self.reference and replace(self.reference, photo=change(self.reference.photo))
+        return replace(self, reference=reference, retouched=[change(view) for view in self.retouched])
 
     def digest(self) -> str:
         """Of all that the rounds of edits depend on."""

@@ -11,6 +11,7 @@ from threedswap_ns.capture.capture import Capture
 from threedswap_ns.capture.files import images_under
 from threedswap_ns.errors import UserError
 from threedswap_ns.geometry.lift import ObjectMask
+from threedswap_ns.geometry.masks import bounding_box
 from threedswap_ns.geometry.poses import spread_out
 from threedswap_ns.geometry.segment import Detector, Sam
 from threedswap_ns.geometry.select import Seed, follow, seed_from_words, seed_in_box, seed_in_focus
@@ -74,12 +75,12 @@ def _box_in_photo(box: tuple[str, float, float, float, float], capture: Capture)
     )
     x, y = (torch.arange(across) + 0.5) * width / across, (torch.arange(down)[:, None] + 0.5) * height / down
     drawn = ((x > left) & (x < right) & (y > top) & (y < bottom)).float()[..., None]
-    inside = (frame.from_shown(drawn, "box")[..., 0] > 0.5).nonzero().flip(1)
-    if not len(inside):
+    inside = frame.from_shown(drawn, "box")[..., 0] > 0.5
+    if not inside.any():
         raise UserError(
             f"The box is empty. Give its left, top, right and bottom within the photo's {width}×{height} pixels."
         )
-    return torch.cat([inside.amin(0), inside.amax(0) + 1]).to(capture.device, torch.float32)
+    return bounding_box(inside).to(capture.device)
 
 
 def make_chooser(options: ObjectOptions, capture: Capture, painted: Seed | None) -> Chooser | None:
@@ -108,4 +109,4 @@ def make_chooser(options: ObjectOptions, capture: Capture, painted: Seed | None)
     if not seed[1].any():
         raise UserError(f"Nothing was found for {source}. Give a `box` round the object.")
     log.info(f"Object: {source}, in {seed[0].name}")
-    return partial(follow, sam, photos, seed)
+    return partial(follow, sam, photos, seed, whole=painted is None and not object_digest(options))

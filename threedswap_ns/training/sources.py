@@ -51,6 +51,8 @@ def match_reference(
     """`image` is an edited copy of a photo as an image editor shows it."""
     frame = capture.frame(view or find_view(over(image, 0.0), shown_photos(capture, scene)))
     rectified = frame.from_shown(premultiplied(image), "reference")
+    if frame.cutout:
+        rectified = frame.cut_out(rectified)[..., : image.shape[2]]
     return Reference.over(photo_or_render(capture, frame, scene), rectified, capture.has_photos)
 
 

@@ -1,5 +1,7 @@
 """The object's surfels: one opaque surfel on each face of its surface, with that face's UV map."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 from jaxtyping import Bool, Float
@@ -20,6 +22,10 @@ GROWTH = 1.4
 _OPACITY = 0.98
 _CORNER_VARIANCE = 2 / 27**0.5
 """Of an equilateral triangle's corners in every direction, over its area."""
+_FOOT_EDGE = 0.5
+"""Of the usual width, at the edge of the foot, whose colour would else spill over the ground."""
+_FOLLOWING_REACH = 3
+"""In edges. The surface follows only its surfels' broad movements, since its own detail is finer than theirs."""
 _ON_SURFACE = 0.7
 """In gutters."""
 
@@ -38,6 +44,8 @@ def bind_surfels(surface: Surface, sh_degree: int) -> tuple[Surfels, Float[Tenso
         surface.incidence.T @ surface.incidence.sum(1)
     )
     covariances = SPREAD**2 * (0.5 * shape + 0.5 * around[:, None, None] * across)
+    if surface.foot is not None:
+        covariances[surface.foot & surface.beside(~surface.foot)] *= _FOOT_EDGE**2
     frames, deviations = principal_frames(torch.from_numpy(covariances).float())
     means = torch.from_numpy(surface.centres).float()
     jacobians = surface.smooth_jacobians @ across
@@ -49,9 +57,9 @@ def bind_surfels(surface: Surface, sh_degree: int) -> tuple[Surfels, Float[Tenso
 def overlaid(surface: Surface, means: Float[Tensor, "n 3"]) -> Bool[Tensor, "n"]:
     """Which of the unbound surfels lie on the surface, where they would keep the old paint under a new texture.
 
-    Those at the surface's rim do not count: that is where the object touches what it stands on.
+    Those where the object meets what it stands on do not count.
     """
-    rim = surface.incidence.T @ (surface.incidence @ (surface.neighbours < 0).any(1))
+    rim = surface.beside(surface.contact)
     points, bound = means.numpy(force=True), len(surface.faces)
     distances, faces = KDTree(points[:bound]).query(
         points[bound:], distance_upper_bound=_ON_SURFACE * gutter_for(surface), workers=-1
@@ -61,7 +69,10 @@ def overlaid(surface: Surface, means: Float[Tensor, "n 3"]) -> Bool[Tensor, "n"]
 
 
 def follow_surfels(surface: Surface, means: Float[Tensor, "f 3"]) -> Surface:
-    """The surface moved along its normals to where its surfels now are."""
+    """The surface moved along its normals to where its surfels now are. Its foot stays flat."""
     shifts = surface.incidence @ (means.numpy(force=True) - surface.centres) / surface.incidence.sum(1)[:, None]
-    vertices = surface.vertices + surface.normals * (shifts * surface.normals).sum(1, keepdims=True)
-    return Surface(vertices, surface.faces, surface.uvs, surface.charts)
+    heights = (shifts * surface.normals).sum(1, keepdims=True)
+    vertices = surface.vertices + surface.normals * surface.diffuse(heights, np.ones(len(heights)), _FOLLOWING_REACH)
+    if surface.foot is not None:
+        vertices[surface.faces[surface.foot]] = surface.corners[surface.foot]
+    return replace(surface, vertices=vertices)

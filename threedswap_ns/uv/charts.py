@@ -27,6 +27,8 @@ _PINCH = 0.7
 """In gutters: how much nearer two places of a rim may be when flat than on the surface."""
 _STRAIN, _PATCH_STRAIN, _OVERLAP = 0.03, 0.1, 0.002
 """Shares of a chart's area."""
+_SLIVER = np.array([[[0, 0], [0.1, 0], [0, 0.1]]])
+"""The chart of a face that is too thin to flatten, in the width of a usual one."""
 
 
 def _face_graph(mesh: Mesh) -> scipy.sparse.coo_array:
@@ -71,6 +73,8 @@ def _flat_patches(mesh: Mesh) -> list[Chart]:
             done.append((faces, flat))
         elif len(faces) > 1:
             waiting += [faces[half] for half in _patches(part, 2)]
+        else:
+            done.append((faces, Flat(_SLIVER * np.sqrt(mesh.areas.mean()), 1.0, 0.0)))
     return done
 
 
@@ -84,7 +88,7 @@ def pinches(chart: Mesh, uvs: Float[ndarray, "f 3 2"], gutter: float) -> int:
 
 
 def cut_into_charts(mesh: Mesh, gutter: float, progress: Progress) -> list[Chart]:
-    """Every face is in one chart, unless it is too degenerate to flatten alone."""
+    """Every face is in one chart."""
     charts = dict(enumerate(_flat_patches(mesh)))
     labels = np.full(len(mesh.faces), -1)
     for label, (faces, _) in charts.items():

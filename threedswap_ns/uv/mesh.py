@@ -91,6 +91,18 @@ class Surface(Mesh):
     uvs: Float[ndarray, "f 3 2"]
     """(0, 0) is the texture's top left corner and (1, 1) its bottom right."""
     charts: Int[ndarray, "f"]
+    foot: Bool[ndarray, "f"] | None = None
+    """The faces that the object stands on."""
+
+    @cached_property
+    def contact(self) -> Bool[ndarray, "f"]:
+        """The faces at which the object meets what it stands on: its foot, and the rim of a mesh that is open."""
+        rim = (self.neighbours < 0).any(1)
+        return rim if self.foot is None else rim | self.foot
+
+    def beside(self, chosen: Bool[ndarray, "f"]) -> Bool[ndarray, "f"]:
+        """The faces that share a vertex with any of those."""
+        return self.incidence.T @ (self.incidence @ chosen) > 0
 
     @cached_property
     def seamed(self) -> Mesh:

@@ -62,7 +62,7 @@ def seed_at_points(
 
 def texture_again(subject: Subject, scene: PlainScene, object_masks: Sequence[ObjectMask], task: Task) -> PlainScene:
     """The run's last stage once more, for the masked object."""
-    job = Job(subject.run.capture, subject.with_scene(scene), Order(object_masks=object_masks))
+    job = Job(subject.capture, subject.with_scene(scene), Order(object_masks=object_masks))
     for step in count(1):
         job.step(task)
         if job.finished:

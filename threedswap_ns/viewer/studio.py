@@ -3,6 +3,7 @@
 from functools import lru_cache
 from typing import Any, cast
 
+from threedswap_ns.capture.capture import Capture
 from threedswap_ns.errors import UserError
 from threedswap_ns.texture.preview import checker, highlighted
 from threedswap_ns.texture.scene import PlainScene, Scene
@@ -24,7 +25,7 @@ def _seen_as(scene: PlainScene, view: str) -> PlainScene:
 
 class Studio:
     def __init__(self, subject: Subject, listener: Listener, *, training: bool) -> None:
-        self.subject, self.capture, self.training = subject, subject.run.capture, training
+        self.subject, self.training = subject, training
         self.history, self.worker = History(), Worker(listener)
         self.view = AFTER
         self.proposal: PlainScene | None = None
@@ -33,6 +34,10 @@ class Studio:
         """Whether the history's scenes come from the job's rough object, and whether leaving it has been tried."""
         self.wanted = False
         """Set by whatever would be lost if the viewer closed."""
+
+    @property
+    def capture(self) -> Capture:
+        return self.subject.capture
 
     @property
     def scene(self) -> PlainScene:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from threedswap_ns.capture.capture import Capture
 from threedswap_ns.run.saved import SavedRun
 from threedswap_ns.texture.scene import PlainScene, Scene
 from threedswap_ns.training.job import Job
@@ -27,6 +28,11 @@ class Subject:
     def scene(self) -> PlainScene:
         """The run's own. Nothing changes it afterwards."""
         return self.job.scene() if self.job else self._saved_scene
+
+    @property
+    def capture(self) -> Capture:
+        """A job refines its poses."""
+        return self.job.capture if self.job else self.run.capture
 
     @property
     def textured(self) -> bool:
