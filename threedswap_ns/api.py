@@ -27,7 +27,7 @@ from threedswap_ns.texture.material import lay_material
 from threedswap_ns.texture.parameters import MaterialParameters
 from threedswap_ns.texture.repaint import apply_texture
 from threedswap_ns.training.job import Job, Order
-from threedswap_ns.training.options import EditorName, ObjectOptions, SwapOptions, Uv
+from threedswap_ns.training.options import Backdrop, EditorName, ObjectOptions, SwapOptions, Uv
 from threedswap_ns.training.sources import material_source
 from threedswap_ns.writing import check_unchanged, write_files
 
@@ -148,6 +148,7 @@ def reconstruct(
     box: tuple[str, float, float, float, float] | None = None,
     text: str | None = None,
     masks: Place | None = None,
+    backdrop: Backdrop = ObjectOptions.backdrop,
     segmenter: str = ObjectOptions.segmenter,
     detector: str = ObjectOptions.detector,
     load_splat: Place | None = None,
@@ -163,9 +164,8 @@ def reconstruct(
 ) -> Run:
     """Fit a scene to a capture, and give its object a texture. What is left out suits the device."""
     capture = Capture.read(Path(data), choose_device(device))
-    chosen = ObjectOptions(
-        box=box, text=text, masks=None if masks is None else _path(masks), segmenter=segmenter, detector=detector
-    )
+    folder = None if masks is None else _path(masks)
+    chosen = ObjectOptions(box=box, text=text, masks=folder, backdrop=backdrop, segmenter=segmenter, detector=detector)
     settings = {"steps": steps, "uv": uv, "texture_size": texture_size, "most_pixels": most_pixels}
     settings |= {"most_surfels": most_surfels, "most_object_surfels": most_object_surfels}
     order = Order(

@@ -11,10 +11,12 @@ import torch
 import torch.nn.functional as F
 
 from tests.export.readers import draw_mesh, draw_splats, read_glb, read_ply
+from tests.shapes import ball, scene_of, waves
 from tests.tools import load_run, psnr
 from threedswap_ns.commands.main import main
 from threedswap_ns.errors import UserError
 from threedswap_ns.export.files import export_files
+from threedswap_ns.export.normals import normal_map
 from threedswap_ns.export.splats import splat_parameters
 from threedswap_ns.geometry.masks import erode
 from threedswap_ns.images import read_image
@@ -121,3 +123,21 @@ def test_what_cannot_be_exported_is_refused(textured_run, scene, tmp_path):
         export(textured_run, tmp_path / "file" / "jug.png")
     with pytest.raises(UserError, match="only as splats"):
         export_files(scene.plain(), "jug.glb")
+
+
+def test_the_mesh_is_closed_and_has_a_normal_map(textured_run, tmp_path):
+    mesh = read_glb(export(textured_run, tmp_path / "jug.glb").read_bytes())
+    assert mesh.visual.material.normalTexture is not None
+    mesh.merge_vertices(merge_tex=True, merge_norm=True)
+    assert mesh.is_volume
+    export(textured_run, tmp_path / "jug.png")
+    assert read_image(tmp_path / "jug_normal.png", "map")[..., 2].median() > 0.95
+
+
+def test_a_normal_map_has_red_to_the_right_and_green_to_the_top():
+    scene = scene_of(ball(), waves)
+    texels, steps = scene.texels, torch.gradient(scene.texels.to_image(scene.texels.positions), dim=(1, 0))
+    rightward, downward = (F.normalize(texels.from_image(step), dim=-1) for step in steps)
+    tilted = texels.to_image(0.8 * texels.normals + 0.36 * rightward - 0.48 * downward)
+    found = texels.from_image(normal_map(scene.surface, tilted)).median(0).values * 2 - 1
+    torch.testing.assert_close(found, torch.tensor([0.36, 0.48, 0.8]), atol=0.03, rtol=0)

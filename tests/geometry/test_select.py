@@ -10,6 +10,8 @@ from threedswap_ns.capture.photo import Photo, to_bytes
 from threedswap_ns.geometry.frames import make_surfels, principal_frames
 from threedswap_ns.geometry.lift import label_surfels
 from threedswap_ns.geometry.select import follow, seed_in_box, seed_in_focus
+from threedswap_ns.geometry.turntable import track
+from threedswap_ns.geometry.whole import joined_parts
 from threedswap_ns.progress import silent
 from threedswap_ns.raster.render import render
 
@@ -58,3 +60,30 @@ def test_the_focus_is_not_a_region_that_runs_off_the_frame():
     blue_behind = [replace(p, pixels=torch.cat([p.pixels[:2], 255 - p.pixels[:1]])) for p in photos]
     photo, mask = seed_in_focus(ByColor(), blue_behind)
     assert torch.equal(mask > 0, photo.rgb[..., 0] > 0.5)
+
+
+def test_the_default_object_takes_in_what_is_joined_to_it():
+    surfels, _, photos = snowman()
+    first = min(photos, key=lambda photo: abs(photo.camera.position[2] - 1))
+    seed = first, (first.rgb[..., 0] > 0.5).float()
+    assert label_surfels(surfels, follow(ByColor(), photos, seed, surfels, silent, whole=True)).mean() > 0.96
+
+
+def test_from_its_head_the_whole_is_found_without_the_floor():
+    surfels, red, _ = snowman()
+    ticks = torch.linspace(-1.5, 1.5, 60)
+    spots = torch.cartesian_prod(ticks, ticks, torch.tensor([-0.65]))
+    floor = make_surfels(spots, torch.eye(3).repeat(3600, 1, 1), torch.full((3600, 2), 0.04), 0.98, 0 * spots, 0)
+    known = torch.cat([surfels.means[:, 2] > 0.2, torch.zeros(3600, dtype=torch.bool)])
+    above = [camera for camera in cameras(60, size=160) if camera.position[2] > 0]
+    found = joined_parts(surfels.join(floor), known.float(), above, np.inf) + known
+    assert found[: len(red)][surfels.means[:, 2] > -0.35].mean() > 0.97 and found[len(red) :].mean() < 0.005
+    assert not joined_parts(surfels.join(floor), known.float(), above, 0.02).any()
+
+
+def test_tracking_keeps_to_the_whole_though_a_part_is_offered():
+    _, _, photos = snowman()
+    wholes = {photo.name: (photo.rgb[..., 0] > 0.5) | (photo.rgb[..., 2] > 0.5) for photo in photos}
+    masks = {photo.name: mask for photo, mask in track(ByColor(), photos, (photos[3], wholes["3"].float()))}
+    assert masks.keys() == wholes.keys()
+    assert all((masks[name] ^ whole).sum() < 0.02 * whole.sum() for name, whole in wholes.items())

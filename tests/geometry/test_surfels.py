@@ -7,7 +7,8 @@ from threedswap_ns.capture.photo import Photo, to_bytes
 from threedswap_ns.geometry.densify import refine, split
 from threedswap_ns.geometry.frames import to_frames
 from threedswap_ns.geometry.poses import angles_between, far_apart, focus, outward
-from threedswap_ns.geometry.seeds import triangulated, visual_hull
+from threedswap_ns.geometry.seeds import sky, triangulated, visual_hull
+from threedswap_ns.geometry.stereo import confirmed, match
 from threedswap_ns.raster.camera import Camera
 from threedswap_ns.uv.mesh import Mesh
 
@@ -58,7 +59,7 @@ def test_seeds_without_sparse_points_lie_on_the_object():
     scene = scene_of(ball(), lambda points, _: waves(points * 1.5) * waves(points.flip(-1) * 2.3).roll(1, -1) + 0.2)
     pictures = [(camera, scene.render(camera)) for camera in cameras(40, size=200)]
     photos = [Photo("", c, to_bytes(torch.cat([p.rgb, p.alpha[..., None]], -1))) for c, p in pictures]
-    for points, _ in (triangulated(photos, torch.empty(0, 3), 1000), visual_hull(photos)):
+    for points, _ in (triangulated(confirmed(match(photos, 192)), torch.empty(0, 3), 1000), visual_hull(photos)):
         assert len(points) > 100
         assert (points.norm(dim=-1) - 1).abs().median() < 0.08
 
@@ -80,4 +81,22 @@ def test_ignored_pixels_give_no_seeds():
     scene = scene_of(ball(), lambda points, _: waves(points * 1.5) * waves(points.flip(-1) * 2.3).roll(1, -1) + 0.2)
     hidden = torch.zeros(1, 64, 64, dtype=torch.uint8)
     photos = [Photo("", camera, to_bytes(scene.render(camera).rgb), hidden) for camera in cameras(20, size=64)]
-    assert len(triangulated(photos, torch.empty(0, 3), 1000)[0]) == 0
+    assert len(triangulated(confirmed(match(photos, 192)), torch.empty(0, 3), 1000)[0]) == 0
+
+
+def test_a_far_sky_seeds_nothing_between_the_cameras():
+    scene = scene_of(ball(), lambda points, _: waves(points * 1.5) * waves(points.flip(-1) * 2.3).roll(1, -1) + 0.2)
+    photos = []
+    for camera in cameras(40, size=96):
+        picture, behind = scene.render(camera), waves(2 * torch.nn.functional.normalize(camera.rays(), dim=-1))
+        photos.append(Photo("", camera, to_bytes(picture.rgb + (1 - picture.alpha[..., None]) * behind)))
+
+    def in_the_air(views):
+        radii = triangulated(views, torch.empty(0, 3), 4000)[0].norm(dim=-1)
+        return ((radii > 1.4) & (radii < 3)).float().mean()
+
+    matches = match(photos, 96)
+    assert in_the_air(confirmed(matches)) < 0.01 < in_the_air(matches)
+    points, colors = sky(confirmed(matches), 500)
+    assert len(points) > 100 and points.norm(dim=-1).min() > 300
+    assert (colors - waves(2 * torch.nn.functional.normalize(points, dim=-1))).abs().median() < 0.05

@@ -19,19 +19,23 @@ def training_step():
     from threedswap_ns.raster.mipmap import Mipmap
     from threedswap_ns.raster.render import TextureBinding, pack_camera, rasterize, render
     from threedswap_ns.texture.fit import _rms_step
-    from threedswap_ns.uv.fuse import _integrate
+    from threedswap_ns.uv.fuse import SUMS, _integrate
+    from threedswap_ns.uv.refine import _add_view
 
     surfels, camera, uv_maps, texture, _ = random_scene(0, count=20, width=9, height=7, texture_size=32)
     photo = Photo("", camera, torch.randint(256, (4, 7, 9), dtype=torch.uint8))
     render(surfels, camera, TextureBinding(uv_maps, Mipmap.of(texture))).rgb.sum().backward()
-    colors, mipmap, volume = texture.detach().view(-1, 3), Mipmap.of(texture.detach()), torch.zeros(4, 4, 4, 4)
+    colors, mipmap, volume = texture.detach().view(-1, 3), Mipmap.of(texture.detach()), torch.zeros(4, 4, 4, SUMS)
     drawn = rasterize(surfels, camera, TextureBinding(uv_maps, mipmap))
     terms, grad = image_loss(drawn.outputs, photo, Weights(0.1, 0.1, 0.1, 0.1))
     copies, state = drawn.texel_gradients(), fresh_state(20, colors)
     descend(drawn, drawn.backward(grad, copies), state, RATES, 20)
     launch(_rms_step, len(colors), colors, mipmap.take_gradient(copies), torch.zeros(len(colors), 2), 0.01, 1e-6)
     launch(_integrate, 16, volume, drawn.outputs.planes, pack_camera(camera), -torch.ones(3) / 2, 0.3, 0.5)
-    return [sum(terms.values()), surfels.means.grad, texture.grad, state[:, :3], drawn.surfels.means, colors, volume]
+    sums, points = torch.zeros(20, 5), drawn.surfels.means
+    view = photo.alpha.contiguous(), drawn.outputs.depth, pack_camera(camera), 1.0, 1.0
+    launch(_add_view, 20, sums, points, (camera.position - points) / 2, torch.zeros(20), *view)
+    return [sum(terms.values()), surfels.means.grad, texture.grad, state[:, :3], points, colors, volume, sums]
 
 
 def simulate(path):
@@ -58,6 +62,7 @@ def compile_to_ptx():
     from threedswap_ns.export.outputs import model_outputs
     from threedswap_ns.raster import cuda as driver
     from threedswap_ns.raster import cuda_launch, kernel, pixels, render, shared
+    from threedswap_ns.texture.scene import Scene
 
     numba.cuda.dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=(9, 0))
     compiled = set()
@@ -80,8 +85,9 @@ def compile_to_ptx():
     cuda_launch.run = driver.run = compile_instead
     kernel.on_cuda = pixels.on_cuda = render.on_cuda = lambda tensor: True
     training_step()
-    surfels, camera, *_ = random_scene(0)
-    model_outputs(render.render(surfels, camera), camera, torch.zeros(3))
+    surfels, camera, uv_maps, texture, labels = random_scene(0)
+    scene = Scene(surfels, labels, None, uv_maps, texture, normals=texture.detach())
+    model_outputs(scene, camera, torch.zeros(3))
 
 
 if __name__ == "__main__":

@@ -7,8 +7,10 @@ import torch
 
 from tests.raster.scenes import assert_matches_oracle, random_scene
 from tests.tools import command
+from threedswap_ns.raster import layout
+from threedswap_ns.raster.camera import Camera
 from threedswap_ns.raster.mipmap import Mipmap
-from threedswap_ns.raster.render import TextureBinding, render
+from threedswap_ns.raster.render import Surfels, TextureBinding, rasterize, render
 
 DEVICES = ["cpu", "cuda"] if torch.cuda.is_available() else ["cpu"]
 
@@ -94,3 +96,19 @@ def test_threads_may_render_at_once():
     expected = render(surfels, camera).planes
     with ThreadPoolExecutor(4) as pool:
         assert all(torch.equal(got, expected) for got in pool.map(lambda _: render(surfels, camera).planes, range(16)))
+
+
+def test_skipping_faint_hits_gives_no_gradient_to_what_a_pixel_never_showed():
+    """Two dense layers and a faint one close the left of the picture. The right shows the wall behind."""
+    opacities = torch.tensor([0.99, 0.5, 0.4, 0.9]).logit()
+    means = torch.tensor([[0, 0, 1.0], [0, 0, 1.1], [0, 0, 1.2], [0, 0, 9.0]]) - torch.tensor([[0.5, 0, 0]])
+    scales = torch.tensor([[1.0, 9], [1, 9], [1, 9], [99, 99]]).log()
+    flat = torch.tensor([[1.0, 0, 0, 0]]).repeat(4, 1)
+    surfels = Surfels(means, flat, scales, opacities, torch.zeros(4, 3), torch.zeros(4, 0, 3))
+    camera, labels = Camera(torch.eye(4), 8.0, 8.0, 8.0, 2.0, 16, 4), torch.tensor([0, 0, 0, 1.0])
+    drawn = rasterize(surfels, camera, labels=labels, faintest=0.005)
+    closed = drawn.outputs.mask == 0
+    assert closed.any() and not closed.all()
+    grad = torch.zeros(layout.SUMS, 4, 16)
+    grad[layout.MASK] = closed
+    assert drawn.backward(grad)[3, layout.LABEL] == 0

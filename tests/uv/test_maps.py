@@ -15,9 +15,10 @@ from threedswap_ns.raster.render import TextureBinding, render
 from threedswap_ns.uv.atlas import unwrap_atlas
 from threedswap_ns.uv.binding import gutter_for
 from threedswap_ns.uv.charts import pinches
-from threedswap_ns.uv.fuse import fuse, remesh
+from threedswap_ns.uv.fuse import fuse
 from threedswap_ns.uv.mesh import Mesh
 from threedswap_ns.uv.quality import report
+from threedswap_ns.uv.remesh import remesh
 from threedswap_ns.uv.sphere import unwrap_sphere
 
 
@@ -84,7 +85,8 @@ def test_a_distant_checkerboard_is_grey_and_not_noise():
 
 def test_fusing_recovers_a_ring_facing_outward():
     scene = scene_of(ring(), waves)
-    mesh = remesh(fuse(scene.surfels, scene.labels, cameras(24), 0.014, silent), 4000)
+    eyes = np.stack([camera.position for camera in cameras(24)])
+    mesh = remesh(fuse(scene.surfels, scene.labels, cameras(24), 0.014, silent), 4000, eyes)
     core = mesh.vertices * [1, 1, 0] * 0.7 / np.linalg.norm(mesh.vertices[:, :2], axis=1, keepdims=True)
     assert np.abs(np.linalg.norm(mesh.vertices - core, axis=1) - 0.3).mean() < 0.015
     assert ((mesh.vertices - core) * mesh.normals).sum(1).mean() > 0.28

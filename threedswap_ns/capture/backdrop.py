@@ -12,8 +12,6 @@ from torch import Tensor
 from threedswap_ns.capture.photo import Photo
 from threedswap_ns.images import resized
 
-Backdrop = Literal["plain", "still"]
-
 _SIDE, _BORDER, _MOST_PHOTOS = 48, 6, 60
 """The side at which photos are compared, the width of their border there, and how many are."""
 _PLAIN, _PLAIN_SHARE = 0.012, 0.85
@@ -53,7 +51,7 @@ def _stillness(photos: Sequence[Photo]) -> float:
     return float(gaps.where(axes @ axes.T < _TURNED, 1).amin(1).median())
 
 
-def notice_backdrop(photos: Sequence[Photo]) -> Backdrop | None:
+def notice_backdrop(photos: Sequence[Photo]) -> Literal["plain", "still"] | None:
     some = photos[:: len(photos) // _MOST_PHOTOS + 1]
     shares = [((_border(photo) - _plain_color(photo)).abs().amax(-1) < _PLAIN).float().mean() for photo in some]
     if torch.stack(shares).median() > _PLAIN_SHARE:

@@ -73,7 +73,8 @@ def _without_trend(offsets: Float[Tensor, "n 3"], photos: Sequence[Photo]) -> Fl
     for (variances, modes), roughness in product(spectra, _ROUGHNESSES):
         amounts, totals = modes.T @ values, variances.clamp(min=0)[:, None] + roughness
         surprise = len(values) * ((amounts.square() / totals).mean() + 1e-12).log() + totals.log().sum()
-        options.append((float(surprise), modes @ (amounts * roughness / totals)))
+        # What the other photos fail to predict: Rasmussen and Williams, Eq. 5.12.
+        options.append((float(surprise), modes @ (amounts / totals) / (modes.square() @ (1 / totals))))
     return min(options, key=lambda option: option[0])[1].to(offsets)
 
 

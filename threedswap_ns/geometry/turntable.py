@@ -52,8 +52,8 @@ def track(segmenter: Segmenter, photos: Sequence[Photo], seed: Seed) -> Iterator
             bounding_box(expected, _MARGIN),
             deep_points(expected, _POINTS),
         )
-        inside = (points, torch.ones_like(points[:, 0], dtype=torch.bool)) if len(points) else (None, None)
-        prompts = Prompt(box=box, several=True), Prompt(*inside, box)
+        inside = torch.ones_like(points[:, 0], dtype=torch.bool)
+        prompts = [Prompt(box=box, several=True), *[Prompt(points, inside, box)] * bool(len(points))]
         answers, confidence = (torch.cat(parts) for parts in zip(*map(ask, prompts), strict=True))
         overlaps = (answers & expected).sum((1, 2)) / (answers | expected).sum((1, 2))
         sizes = (answers.sum((1, 2)) / expected.sum()).clamp(max=_MOST_GROWTH)

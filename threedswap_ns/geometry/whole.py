@@ -60,7 +60,7 @@ def _heights(cells: Int[ndarray, "k 3"], normals: Float[ndarray, "k 3"], known: 
         origin, up = points[index], ups[index]
         for _ in range(3):
             held = (np.abs((points - origin) @ up) < 1) & (ups @ up > _FLAT)
-            origin, up = points[held].mean(0), unit(ups[held].sum(0))
+            origin, up = (points[held].mean(0), unit(ups[held].sum(0))) if held.any() else (origin, up)
         if len(np.unique(points[held, :2], axis=0)) >= least and ((own - origin) @ up < -1).mean() < _MOST_BENEATH:
             best = min(best or (np.inf,), ((middle - origin) @ up, index, origin, up))
     return (cells - best[2]) @ best[3] if best else cells[:, 2] - own[:, 2].min()

@@ -179,13 +179,8 @@ def _load_gradients(state: Array, image: Array, grad_image: Array, left: int, to
         exchange(state, plane, grad_image, plane, left, top, False)
         exchange(state, TRANSMITTANCE, image, plane, left, top, False)
         for block in range(ALL_BLOCKS):
-            set_plane(
-                state,
-                block,
-                BEHIND,
-                get_plane(state, block, BEHIND)
-                + get_plane(state, block, plane) * get_plane(state, block, TRANSMITTANCE),
-            )
+            worth = get_plane(state, block, plane) * get_plane(state, block, TRANSMITTANCE)
+            set_plane(state, block, BEHIND, get_plane(state, block, BEHIND) + worth)
     for block in range(ALL_BLOCKS):
         set_plane(state, block, TRANSMITTANCE, spread(ONE))
 

@@ -30,6 +30,8 @@ _TINT_GAP, _GROOVE_TINT = 0.24, (0.06, 0.12)
 """Tints the first apart are different paints. Between the second from its sides', a line stops being a groove."""
 _MANY_COLORS = 0.04, 0.08
 """The shares of other paints between which an object's lines come to be taken for print."""
+_RELIEF = 8.0
+"""A groove's depth in texels, over the logarithm of its darkening."""
 _SAMPLES = 100_000
 """Texels from which the grain and the other paints are judged."""
 
@@ -68,3 +70,15 @@ def groove_depths(texels: Texels, captured: Float[Tensor, "side side 3"]) -> Flo
     strangers = ((tints - tints.median(0).values).norm(dim=-1) > _TINT_GAP).float().mean()
     lines = texels.from_image(without_specks(texels.to_image(depths > grain)[..., 0], _SHORTEST))
     return (depths - grain).clamp_(min=0).mul_(lines).mul_(alike).mul_(_GAIN * (1 - ramp(strangers, *_MANY_COLORS)))
+
+
+def with_grooves(
+    normals: Float[Tensor, "side side 3"], texels: Texels, captured: Float[Tensor, "size size 3"]
+) -> Float[Tensor, "side side 3"]:
+    """A map of normals, tilted into the grooves. The darker a line, the deeper it is taken to be."""
+    depths = _RELIEF * texels.width * groove_depths(texels, captured)
+    image = resized(texels.to_image(torch.cat([texels.positions, depths], 1)), len(normals))
+    for steps in torch.gradient(image, dim=(0, 1)):
+        along, deeper = steps.split(3, -1)
+        normals = normals + along * deeper / along.square().sum(-1, keepdim=True).clamp(min=texels.width**2)
+    return F.normalize(normals, dim=-1)

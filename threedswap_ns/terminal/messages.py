@@ -26,7 +26,7 @@ _TRAINING = {
 }
 _GROUPS = {
     "pipeline.model": "uv sh_degree surfels_per_pixel most_surfels most_object_surfels texture_size",
-    "pipeline.object": "box text masks segmenter detector",
+    "pipeline.object": "box text masks backdrop segmenter detector",
     "pipeline": "load_splat reference reference_view material shading grooves light prompt edited_views editor "
     "key_views geometry_steps diffusion",
 }

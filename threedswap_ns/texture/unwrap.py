@@ -14,6 +14,7 @@ from threedswap_ns.capture.photo import Photo
 from threedswap_ns.geometry.poses import pixel_size, spread_out
 from threedswap_ns.progress import Progress
 from threedswap_ns.shading.estimate import estimate_shading
+from threedswap_ns.shading.grooves import with_grooves
 from threedswap_ns.texture.bake import Blend, View, vertex_visibility
 from threedswap_ns.texture.limits import LARGEST_TEXTURE
 from threedswap_ns.texture.scene import PlainScene, Scene
@@ -59,7 +60,8 @@ def unwrap_and_bake(
     faces = int(min(most_faces, max(_FEWEST_FACES, solid.mesh.areas.sum() / pixel**2 / _FACE_PIXELS)))
     mesh = remesh(solid, faces, torch.stack([camera.position for camera in cameras]).cpu().numpy())
     surface, side = unwrap(mesh, TEXEL * pixel, gutter_for(mesh), progress)
-    surface = replace(surface, foot=solid.on_foot(surface.vertices)[surface.faces].all(1))
+    foot = solid.on_foot(surface.vertices)[surface.faces].all(1)
+    surface = replace(surface, foot=foot, guessed=solid.guessed(surface.centres))
     side = texture_size or min(side, LARGEST_TEXTURE // 2)
 
     kept = torch.zeros_like(on_object)
@@ -86,4 +88,5 @@ def finish(scene: Scene, photos: Sequence[Photo], progress: Progress) -> Scene:
     progress("Finding the light", 0)
     seen = torch.stack([vertex_visibility(scene, photo.camera) for photo in photos]).amax(0)
     shading = estimate_shading(scene.surfels, scene.texels, scene.texture, (seen > _EVIDENCE).float())
-    return replace(scene, captured=scene.texture, shading=shading)
+    normals = None if scene.normals is None else with_grooves(scene.normals, scene.texels, scene.texture)
+    return replace(scene, captured=scene.texture, shading=shading, normals=normals)

@@ -11,6 +11,7 @@ from threedswap_ns.errors import UserError, check_range
 from threedswap_ns.texture.parameters import MaterialParameters, ShadingParameters
 
 Uv = Literal["atlas", "sphere", "none"]
+Backdrop = Literal["auto", "keep", "remove"]
 EditorName = Literal["auto", "diffusion", "exemplar"]
 
 
@@ -25,7 +26,7 @@ class ObjectOptions:
     """Words for the object, such as 'a stone bear'."""
     masks: Path | None = None
     """A folder of masks, white on the object, named like the photos. Some of the photos are enough."""
-    backdrop: Literal["auto", "keep", "remove"] = "auto"
+    backdrop: Backdrop = "auto"
     """auto removes one that does not turn with the object, as behind a turntable, and a plain white or black one."""
     segmenter: str = "facebook/sam2.1-hiera-tiny"
     """Hub id or folder of SAM 2.1."""

@@ -57,7 +57,7 @@ def bind_surfels(surface: Surface, sh_degree: int) -> tuple[Surfels, Float[Tenso
 def overlaid(surface: Surface, means: Float[Tensor, "n 3"]) -> Bool[Tensor, "n"]:
     """Which of the unbound surfels lie on the surface, where they would keep the old paint under a new texture.
 
-    Those where the object meets what it stands on do not count.
+    Those where the object meets other things do not count.
     """
     rim = surface.beside(surface.contact)
     points, bound = means.numpy(force=True), len(surface.faces)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from jaxtyping import Bool, Float
 from numpy import ndarray
-from scipy.ndimage import gaussian_filter, map_coordinates
+from scipy.ndimage import gaussian_filter, map_coordinates, uniform_filter
 from skimage.measure import marching_cubes
 from torch import Tensor
 
@@ -30,6 +30,8 @@ _BAND = 3.0
 """Voxels on each side of the surface in which a view's depth counts."""
 _GRAZING, _EMPTY_WEIGHT = np.float32(0.15), np.float32(0.3)
 """The least cosine that weighs a view, and the weight of a view that sees through a voxel."""
+_SHALLOW, _DEEPEST = np.float32(0.35), np.float32(1.5)
+"""In bands behind a surface: where a view's say begins to fall, and where it ends, lest a thin part be thickened."""
 _FAR_AHEAD = np.float32(3)
 """In bands along the ray. A voxel this far before the surface is empty, however slanted that is."""
 _SMALLEST_PART = 0.01
@@ -42,6 +44,12 @@ _OFF_LEVEL = 0.01
 _BOUNDS_VIEWS, _CLEARLY_OBJECT, _STRAYS, _MARGIN = 16, 0.8, 0.002, 0.08
 """The volume holds what these views clearly show as the object, less a share of strays, with a margin of its size."""
 _FEWEST_POINTS, _FEWEST_FACES = 10, 20
+_TWO_SIDED, _WALL = (0.08, 0.18), 1.0
+"""A wall is thin where views from its lesser side have a share between these. It is given this half-width in voxels."""
+_AGREED, _LEAST_WALL = 0.3, 0.35
+"""The least share of a voxel's weight that finds a wall there, and of its surroundings that are in one."""
+_DISTANCE, _WEIGHT, _MARKED, _SIGHT, _BEFORE, _BEHIND = range(SUMS := 6)
+"""A voxel's weighted sums, in bands. The last four are over the views that find a surface near it."""
 EMPTY_SELECTION = "The selection holds no surface. Choose the object with `box`, `text` or `masks`."
 
 
@@ -49,7 +57,7 @@ EMPTY_SELECTION = "The selection holds no surface. Choose the object with `box`,
 def _integrate(
     column: int, volume: Array, planes: Array, camera: Array, corner: Array, voxel: Real, band: Real
 ) -> None:
-    """Add one view to a column of voxels: weighted distance, weight, weighted mask and weight near a surface."""
+    """Add one view to a column of voxels."""
     i, j = column // volume.shape[1], column % volume.shape[1]
     base = to_camera(camera, (corner[0] + np.float32(i) * voxel, corner[1] + np.float32(j) * voxel, corner[2]))
     base, step = plus(base, (camera[3], camera[7], camera[11]), ONE), to_camera(camera, (ZERO, ZERO, voxel))
@@ -61,18 +69,20 @@ def _integrate(
             continue
         row, pixel = int(y), int(x)
         ahead = (planes[at.MEDIAN, row, pixel] - p[2]) / band if planes[at.ALPHA, row, pixel] > HALF else ONE / _GRAZING
-        if ahead <= -ONE - ONE:
+        if ahead <= -_DEEPEST:
             continue
         normal = planes[at.NORMAL, row, pixel], planes[at.NORMAL + 1, row, pixel], planes[at.NORMAL + 2, row, pixel]
         facing = max(abs(dot(normal, p)) / p[2], _GRAZING)
-        distance, weight = ahead * facing, facing * min(ONE + ahead * HALF, ONE)
+        sure = min((ahead + _DEEPEST) / (_DEEPEST - _SHALLOW), ONE)
+        distance, weight = ahead * facing, facing * sure * sure
         if distance >= ONE or ahead > _FAR_AHEAD:
             distance, weight = ONE, _EMPTY_WEIGHT
         elif abs(distance) < HALF:
-            volume[i, j, k, 2] += weight * planes[at.MASK, row, pixel] / planes[at.ALPHA, row, pixel]
-            volume[i, j, k, 3] += weight
-        volume[i, j, k, 0] += weight * max(distance, -ONE)
-        volume[i, j, k, 1] += weight
+            volume[i, j, k, _MARKED] += weight * planes[at.MASK, row, pixel] / planes[at.ALPHA, row, pixel]
+            volume[i, j, k, _SIGHT] += weight
+            volume[i, j, k, _BEFORE if distance > ZERO else _BEHIND] += weight * abs(distance)
+        volume[i, j, k, _DISTANCE] += weight * max(distance, -ONE)
+        volume[i, j, k, _WEIGHT] += weight
 
 
 def _object_bounds(surfels: Surfels, labels: Float[Tensor, "n"], cameras: Sequence[Camera]) -> Float[Tensor, "2 3"]:
@@ -107,19 +117,31 @@ def _level(field: Field) -> Mesh:
     return Mesh(vertices.astype(float), faces.astype(np.int64))
 
 
-def _closed(volume: Float[ndarray, "4 x y z"]) -> Solid:
+def _walls(weight: Field, sight: Field, before: Field, behind: Field) -> Field:
+    """Negative in walls so thin that the distances from their two sides cancel, and would leave holes."""
+    lesser, both = (uniform_filter(field, 3) for field in (np.minimum(before, behind), before + behind))
+    thin = np.clip((lesser / (both + 1e-9) - _TWO_SIDED[0]) / (_TWO_SIDED[1] - _TWO_SIDED[0]), 0, 1)
+    found = sight > np.maximum(_LEAST_SIGHT, _AGREED * weight)
+    inside = found * thin * np.clip(_WALL + 0.5 - _BAND * (before + behind) / (sight + 1e-9), 0, 1)
+    return 2 * _BAND * (_LEAST_WALL - gaussian_filter(inside, _WALL, truncate=2))
+
+
+def _closed(volume: Float[ndarray, "sums x y z"]) -> Solid:
     """In voxels."""
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        total, weight, marked, near = pool.map(partial(gaussian_filter, sigma=_SMOOTHING, truncate=2), volume)
-    evidence = Evidence(_BAND * total, weight, near, marked / np.maximum(near, 1e-9))
-    every = _level((evidence.total - _UNSEEN) / (weight + _UNSEEN))
+        walls = pool.submit(_walls, *(volume[field] for field in (_WEIGHT, _SIGHT, _BEFORE, _BEHIND)))
+        blur = partial(gaussian_filter, sigma=_SMOOTHING, truncate=2)
+        total, weight, marked, near = pool.map(blur, volume[:_BEFORE])
+    evidence = Evidence(_BAND * total, weight, near, marked / np.maximum(near, 1e-9), walls.result())
+    every = _level(np.minimum((evidence.total - _UNSEEN) / (weight + _UNSEEN), evidence.walls))
     sight, share = (map_coordinates(field, every.centres.T, order=1) for field in (near, evidence.share))
     chosen = (sight > _LEAST_SIGHT) & (share > 0.5)
     if chosen.sum() < _FEWEST_FACES:
         raise UserError(EMPTY_SELECTION)
     seen = _faces_of(every, chosen)
     seen = _main_parts(seen, seen.areas)
-    foot = find_foot(seen)
+    if foot := find_foot(seen):
+        seen = _faces_of(seen, ~foot.is_ground(seen))
     mesh = _level(np.pad(solid_field(seen, evidence, foot), 1, constant_values=_BAND))
     mesh = Mesh(mesh.vertices - 1, mesh.faces)
     # A cavity's volume is negative.
@@ -133,7 +155,7 @@ def fuse(
     """What is labelled as the object. `pixel` is a pixel's width there."""
     low, high = _object_bounds(surfels, labels, cameras)
     voxel = max(_VOXEL_PIXELS * pixel, (float((high - low).prod()) / _MOST_VOXELS) ** (1 / 3))
-    volume = low.new_zeros(*((high - low) / voxel).ceil().int().clamp(min=4).tolist(), 4)
+    volume = low.new_zeros(*((high - low) / voxel).ceil().int().clamp(min=4).tolist(), SUMS)
     corners = torch.cartesian_prod(*torch.stack([low, high], 1))
     for done, whole in enumerate(cameras):
         progress("Fusing the surface", done / len(cameras))

@@ -93,12 +93,13 @@ class Surface(Mesh):
     charts: Int[ndarray, "f"]
     foot: Bool[ndarray, "f"] | None = None
     """The faces that the object stands on."""
+    guessed: Bool[ndarray, "f"] | None = None
+    """Those that only close it, where no photo saw."""
 
     @cached_property
     def contact(self) -> Bool[ndarray, "f"]:
-        """The faces at which the object meets what it stands on: its foot, and the rim of a mesh that is open."""
-        rim = (self.neighbours < 0).any(1)
-        return rim if self.foot is None else rim | self.foot
+        """The faces at which the object may meet other things. In a mesh that is open, they are its rim."""
+        return np.any([part for part in ((self.neighbours < 0).any(1), self.foot, self.guessed) if part is not None], 0)
 
     def beside(self, chosen: Bool[ndarray, "f"]) -> Bool[ndarray, "f"]:
         """The faces that share a vertex with any of those."""

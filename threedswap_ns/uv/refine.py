@@ -3,7 +3,10 @@
 This is Vu, Labatut, Pons and Keriven's variational refinement, by Gauss and Newton's method.
 """
 
+from __future__ import annotations
+
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import cv2
 import numpy as np
@@ -30,13 +33,17 @@ _BROAD, _FLAT = 2.5, 0.04
 """Tones this many times as broad as the blur change with the view, and go. A contrast under the second is noise."""
 _MARGIN, _FRINGE, _STEP_IN_DEPTH = 12, 2, 25.0
 """In pixels: round the object, beside an edge in depth, and the least such edge."""
+_ZOOMS = 0.7, 4.0
+"""Within these, a photo is blurred as much more as it is nearer, so that all show the same detail."""
+_BURNT_OUT = 0.98
+"""Beside a pixel this bright an edge is out of place, by more the more slanted the view."""
 _HIDDEN, _GRAZING = np.float32(6), np.float32(0.3)
 """A vertex is not seen from this many pixels off the rendered depth, or at under this cosine."""
 _SCATTER = np.float32(0.6)
 """Of a view's contrast from the views' mean, in Cauchy's loss."""
-_STIFFNESS, _HOLD, _LONGEST_STEP = 0.012, 1e-6, 0.8
+_STIFFNESS, _HOLD, _LONGEST_STEP = 0.004, 1e-6, 0.8
 """The weights that keep the shifts smooth and small, for each view, and the most pixels by which a step changes one."""
-_SOLVER_STEPS, _SMOOTHINGS = 50, 12
+_SOLVER_STEPS, _SMOOTHINGS = 50, 7
 _WEIGHT, _VALUE, _SLOPE, _PRODUCT, _SQUARE = range(5)
 
 
@@ -60,6 +67,7 @@ def _add_view(
     depth: Array,
     camera: Array,
     pixel: Real,
+    trust: Real,
 ) -> None:
     """Add a view's contrast at a vertex, and its slope along the normal, to their weighted moments."""
     p = plus(to_camera(camera, triple(points, i, 0)), (camera[3], camera[7], camera[11]), ONE)
@@ -68,7 +76,7 @@ def _add_view(
     if not (p[2] > at.NEAR and ONE <= x < image.shape[1] - 1 and ONE <= y < image.shape[0] - 1):
         return
     facing = -dot(normal, p) / p[2]
-    if facing < _GRAZING or abs(depth[int(y), int(x)] - p[2]) * facing > _HIDDEN * pixel:
+    if facing < _GRAZING or abs(depth[int(y), int(x)] - p[2]) * facing > _HIDDEN * max(pixel, p[2] / camera[at.FX]):
         return
     outer, inner = (
         _value_at(image, camera, plus(p, normal, HALF * pixel)),
@@ -76,7 +84,7 @@ def _add_view(
     )
     value, slope = (outer + inner) * HALF, outer - inner
     surprise = (value - means[i]) / _SCATTER
-    weight = (facing - _GRAZING) / (ONE + surprise * surprise)
+    weight = trust * (facing - _GRAZING) / (ONE + surprise * surprise)
     sums[i, _WEIGHT] += weight
     sums[i, _VALUE] += weight * value
     sums[i, _SLOPE] += weight * slope
@@ -84,17 +92,40 @@ def _add_view(
     sums[i, _SQUARE] += weight * slope * slope
 
 
-def _view(
-    surfels: Surfels, photo: Photo, points: Float[Tensor, "n 3"], pixel: float
-) -> tuple[Camera, np.ndarray, Tensor]:
-    """The camera and the brightness round the object, and the depth. That is zero where a pixel is not to be used."""
-    left, top, right, bottom = box = photo.camera.box_round(points, _MARGIN)
-    camera = photo.camera.cropped(*box)
-    depth = render(surfels, camera, sh_degree=0).depth
-    usable = dilate(depth, _FRINGE) - erode(depth, _FRINGE) < _STEP_IN_DEPTH * pixel
-    if photo.usable is not None:
-        usable &= erode(photo.floats(photo.usable[:, top:bottom, left:right])[0], _FRINGE) == 1
-    return camera, photo.pixels[:3, top:bottom, left:right].float().mean(0).numpy() / 255, depth * usable
+@dataclass(frozen=True, eq=False)
+class _View:
+    """A photo, cropped round the object."""
+
+    camera: Camera
+    grey: Float[np.ndarray, "h w"]
+    depth: Float[Tensor, "h w"]
+    """Zero where a pixel is not to be used."""
+    zoom: float
+    """Its pixels in a usual photo's one."""
+
+    @staticmethod
+    def of(surfels: Surfels, photo: Photo, points: Float[Tensor, "n 3"], pixel: float) -> _View:
+        left, top, right, bottom = box = photo.camera.box_round(points, _MARGIN)
+        camera, colors = photo.camera.cropped(*box), photo.floats(photo.pixels[:3, top:bottom, left:right])
+        depth = render(surfels, camera, sh_degree=0).depth
+        usable = dilate(depth, _FRINGE) - erode(depth, _FRINGE) < _STEP_IN_DEPTH * pixel
+        usable &= dilate(colors.amax(0), _FRINGE) < _BURNT_OUT
+        if photo.usable is not None:
+            usable &= erode(photo.floats(photo.usable[:, top:bottom, left:right])[0], _FRINGE) == 1
+        zoom = float((pixel * (camera.fx * camera.fy) ** 0.5 / depth[depth > 0].median()).nan_to_num(0))
+        return _View(camera, colors.mean(0).cpu().numpy(), depth * usable, zoom)
+
+    def contrast(self, blur: float) -> Float[Tensor, "h w"]:
+        """Fine detail, scaled to a like strength everywhere. What lies beyond the object's outline takes no part."""
+        shown = (self.depth > 0).float().cpu().numpy()
+        fine = blur * min(max(self.zoom, _ZOOMS[0]), _ZOOMS[1])
+
+        def mean(values: np.ndarray, deviation: float) -> np.ndarray:
+            total, weight = (cv2.GaussianBlur(image, (0, 0), deviation) for image in (values * shown, shown))
+            return total / (weight + 1e-6)
+
+        detail = mean(self.grey, fine) - mean(self.grey, _BROAD * fine)
+        return torch.from_numpy(detail / np.sqrt(mean(detail**2, _BROAD * fine) + _FLAT**2)).to(self.depth)
 
 
 def _evened(mesh: Mesh) -> Mesh:
@@ -111,36 +142,26 @@ def _evened(mesh: Mesh) -> Mesh:
     return Mesh(smooth.vertices + lost * smooth.normals, mesh.faces)
 
 
-def _contrast(grey: Float[np.ndarray, "h w"], depth: Float[Tensor, "h w"], blur: float) -> Float[Tensor, "h w"]:
-    """Fine detail, scaled to a like strength everywhere. What lies beyond the object's outline takes no part."""
-    shown = (depth > 0).float().cpu().numpy()
-
-    def mean(values: np.ndarray, deviation: float) -> np.ndarray:
-        total, weight = (cv2.GaussianBlur(image, (0, 0), deviation) for image in (values * shown, shown))
-        return total / (weight + 1e-6)
-
-    detail = mean(grey, blur) - mean(grey, _BROAD * blur)
-    return torch.from_numpy(detail / np.sqrt(mean(detail**2, _BROAD * blur) + _FLAT**2)).to(depth)
-
-
 @torch.no_grad()
 def refine(mesh: Mesh, surfels: Surfels, photos: Sequence[Photo], pixel: float, progress: Progress) -> Mesh:
     """`surfels` are the object's, and `pixel` is a pixel's width there."""
     mesh = _evened(mesh)
     start, normals = (torch.from_numpy(values).to(surfels.means) for values in (mesh.vertices, mesh.normals))
-    views = [_view(surfels, photo, start[::16], pixel) for photo in photos]
+    views = [_View.of(surfels, photo, start[::16], pixel) for photo in photos]
+    views = [view for view in views if min(view.grey.shape) > 2 * _FRINGE]
+    trusts = [min(view.zoom, 1.0) ** 2 for view in views]
     stiffness = _STIFFNESS * mesh.laplacian + _HOLD * scipy.sparse.eye_array(len(start))
-    stiffness = (len(views) * stiffness).astype(np.float32).tocsr()
+    stiffness = (max(sum(trusts), 1) * stiffness).astype(np.float32).tocsr()
     shifts = np.zeros(len(start), np.float32)
     for done, (blur, steps) in enumerate(_ROUNDS):
         progress("Carving the detail", done / len(_ROUNDS))
-        images = [(_contrast(grey, depth, blur), depth, pack_camera(camera)) for camera, grey, depth in views]
+        images = [(view.contrast(blur), view.depth, pack_camera(view.camera)) for view in views]
         means = start.new_zeros(len(start))
         for _ in range(steps):
             points = start + normals * (pixel * torch.from_numpy(shifts).to(start))[:, None]
             sums = start.new_zeros(len(start), 5)
-            for image in images:
-                launch(_add_view, len(start), sums, points, normals, means, *image, pixel)
+            for image, trust in zip(images, trusts, strict=True):
+                launch(_add_view, len(start), sums, points, normals, means, *image, pixel, trust)
             weight, value, slope, product, square = sums.T
             means = value / weight.clamp(min=1e-6)
             pull, hold = (

@@ -16,11 +16,11 @@ from threedswap_ns.uv.texels import Texels
 
 _RELAXATIONS, _RELAXATION = 3, 0.6
 """How often, and how far, each vertex moves toward the middle of its neighbours."""
-_FACED, _LEAST_FACED = (0.1, 0.4), 0.05
+_FACED, _LEAST_FACED = (0.1, 0.4), 0.03
 """The cosines between which a vertex goes from being guessed to being seen, and the least hold that one has."""
-_NORMAL_REACH, _SMOOTHING_REACH = 4, 0.45
+_NORMAL_REACH, _SMOOTHING_REACH = 4, 0.25
 """In edges."""
-_GUESSED = 0.2
+_GUESSED = 0.1
 """The hold of a vertex that only closes a hole."""
 _RELIEF_REACH, _LARGEST_RELIEF = 0.8, 1024
 """In voxels: the deviation of the blend of fine normals at a texel. And the greatest side of their map."""

@@ -25,10 +25,12 @@ _SURE, _RAGGED = 2.0, 1.8
 """Where the views that found a surface weigh less than the first, it is blurred by up to the second, in voxels."""
 _TRIALS, _STEEPEST = 300, 0.85
 """Planes that are tried for the foot, and the least cosine between one's normal and up."""
-_ON_PLANE, _MOST_BENEATH, _FEWEST_ON_PLANE = 1.5, 0.015, 20
+_ON_PLANE, _MOST_BENEATH, _FEWEST_ON_PLANE = 1.5, 0.006, 20
 """A rim is on a plane within so many voxels. A foot has at most this share of the object beneath it, and this many."""
+_GROUND, _MOST_GROUND = 3.0, 0.2
+"""The ground is within so many voxels of the foot, and no more than this share of what was seen."""
 _SAMPLED = 3000
-_UNSEEN, _SOLE = 1.2, 0.4
+_UNSEEN, _SOLE = 2.0, 0.4
 """In voxels: from what was seen to what is guessed, and the height under which a point is on the foot."""
 
 
@@ -43,6 +45,8 @@ class Evidence:
     """The weight of those that found a surface there."""
     share: Field
     """How much that surface is the object's."""
+    walls: Field
+    """Negative within thin ones."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +56,13 @@ class Plane:
 
     def heights(self, points: Float[ndarray, "*n 3"]) -> Float[ndarray, "*n"]:
         return points @ self.normal - self.offset
+
+    def is_ground(self, mesh: Mesh) -> Bool[ndarray, "f"]:
+        """The faces that lie on it and face up, as a shadow does that was taken for the object. All is in voxels."""
+        upward = mesh.area_vectors @ self.normal > _STEEPEST * mesh.areas
+        ground = upward & (self.heights(mesh.centres) < _GROUND)
+        # An object may itself be flat.
+        return ground & (mesh.areas[ground].sum() < _MOST_GROUND * mesh.areas.sum())
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,7 +133,9 @@ def solid_field(seen: Mesh, evidence: Evidence, foot: Plane | None) -> Field:
     shell = np.minimum(ndimage.uniform_filter(ndimage.maximum_filter(near, _SHELL), 3), evidence.share)
     enclosed = np.clip(_STEEPNESS * (0.5 - winding), -_SHELL / 2, 0)
     distance = (evidence.total + _ENCLOSURE * enclosed) / (evidence.weight + _ENCLOSURE)
-    field = np.maximum(distance, np.minimum(_STEEPNESS * (0.5 - winding), _SHELL * (0.5 - shell)))
+    field = np.maximum(
+        np.minimum(distance, evidence.walls), np.minimum(_STEEPNESS * (0.5 - winding), _SHELL * (0.5 - shell))
+    )
     field = field.clip(-_SHELL / 2, _SHELL / 2)
     # Where few views agree, the field is ragged and full of tunnels.
     sure = np.clip(ndimage.maximum_filter(evidence.sight, 3) / _SURE, 0, 1)
