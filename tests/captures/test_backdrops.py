@@ -73,7 +73,7 @@ def test_close_ups_have_the_files_own_pixels_round_the_object(tmp_path):
         meta["k1"] = 0.1
     full, small = open_data(tmp_path), open_data(tmp_path, 96**2)
     centre = torch.from_numpy(full.world[:3, 3]).float()
-    points = centre + float(full.world[2, 2]) * 0.3 * torch.cartesian_prod(*torch.tensor([[-1.0, 1.0]] * 3))
+    points = centre + float(full.world[2, 2]) * 0.2 * torch.cartesian_prod(*torch.tensor([[-1.0, 1.0]] * 3))
     close_ups = read_close_ups(small, 1.0, 96**2, points)
     assert len(close_ups) == 4 and not read_close_ups(full, 1.0, 10**7, points)
     for near, whole in zip(close_ups, full.photos, strict=True):

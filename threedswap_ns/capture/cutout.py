@@ -20,6 +20,8 @@ _BACKDROP_REACH, _OBJECT_REACH = 41, 9
 """The sides of the squares from which the colours on each side of the outline are taken."""
 _LEAST_CONTRAST, _DEVIATIONS = 0.15, 4.0
 """A colour is not the backdrop's if it is this far from it, and this many of its deviations."""
+_FAINT = 0.1
+"""Within the mask, a colour this far from the backdrop's is the object's own, and no mixture."""
 _TIP = 0.01
 """What is not the backdrop, touches the mask and is under this share of it, is a tip that the mask missed."""
 
@@ -59,6 +61,7 @@ class Cutout:
         mixed = ((offsets * across).sum(-1) / np.maximum(contrast**2, 1e-6)).clip(0, 1)
         band = cv2.dilate(mask, _BAND) - inside
         alpha = np.where((band > 0) & (contrast > clear), mixed, cv2.blur(mask.astype(np.float32), (3, 3)))
+        alpha[cv2.erode(mask & (distances[..., 0] > np.maximum(noise[..., 0], _FAINT)), None) > 0] = 1
         color = cv2.mean(backdrop, band)[:3]
         return Cutout(png(torch.from_numpy(alpha)[..., None].expand(-1, -1, 3)), color)
 

@@ -68,18 +68,18 @@ def find_view(reference: Float[Tensor, "h w 3"], photos: Mapping[str, UInt8[Tens
     contrast = (reference - reference[0, 0]).abs().mean(-1)
     # Well above the ringing that resizing and JPEG leave round an outline.
     outline = _edges(reference, (contrast > _OUTLINE * contrast[contrast > _FAINT].median()).float())
-    scores = {}
+    scores, on_object = {}, {}
     for name, photo in photos.items():
         rgb, alpha = photo[..., :3] / 255, photo[..., 3] / 255 if photo.shape[2] == 4 else None
         if same_shape(rgb.shape[:2], reference.shape[:2]):
             edges = _edges(rgb, None)
-            # The reference may still have a backdrop that the photo has lost.
-            shown = 1 if alpha is None else edges != 0
-            scores[name] = float(F.cosine_similarity(plain * shown, edges, dim=0))
+            scores[name] = float(F.cosine_similarity(plain, edges, dim=0))
             if alpha is not None:
+                # The reference may still have a backdrop that the photo has lost.
+                on_object[name] = float(F.cosine_similarity(plain * (edges != 0), edges, dim=0))
                 scores[name] = max(scores[name], float(F.cosine_similarity(outline, _edges(rgb, alpha), dim=0)))
     best, *others = sorted(scores, key=lambda name: -scores[name]) or [""]
-    if scores.get(best, 0) < _LEAST_MATCH:
+    if max(scores.get(best, 0), on_object.get(best, 0)) < _LEAST_MATCH:
         raise UserError(
             "The reference is not an edited copy of any photo. If it shows a material, give it as `material`; "
             "otherwise name its photo with `reference_view`."

@@ -17,6 +17,11 @@ from threedswap_ns.raster.render import RenderOutputs, Surfels
 
 _RATE, _LONGEST_STEP = 0.5, 2e-3
 """A pose moves by this share of its misalignment, and by no more radians or viewing distances than the second."""
+_HABIT_SIDE, _HABIT_RATE, _HABITUAL = 24, 0.06, 0.35
+"""A running mean is kept of where pictures are wrong. Where this share are, the fault is the scene's, as when part of
+the object has yet to grow."""
+_SMALLEST = 8
+"""The side of the least picture that can be compared."""
 _LEAK = 0.02
 """The share of its correction that a pose gives up each time, so that cameras and scene do not drift off together."""
 
@@ -30,6 +35,7 @@ class Calibration:
         self.gains: dict[str, Float[Tensor, "3"]] = {photo.name: like.new_ones(3) for photo in photos}
         self.twists: dict[str, Float[Tensor, "6"]] = {photo.name: like.new_zeros(6) for photo in photos}
         """As `Comparison.misalignment` gives them."""
+        self._habit = like.new_zeros(1, 1, _HABIT_SIDE, _HABIT_SIDE)
 
     def measure_exposure(self, surfels: Surfels) -> None:
         gains = measure_gains(surfels, [self.posed(photo) for photo in self._photos])
@@ -39,8 +45,6 @@ class Calibration:
         self.twists = {name: twists.get(name, own).to(own) for name, own in self.twists.items()}
 
     def camera(self, photo: Photo) -> Camera:
-        if photo.name not in self.twists:
-            return photo.camera
         turn, shift = self.twists[photo.name].split(3)
         rates = torch.cat([torch.linalg.cross(torch.eye(3).to(turn), turn[None]), self._distance * shift[:, None]], 1)
         return replace(photo.camera, viewmat=F.pad(rates, (0, 0, 0, 1)).matrix_exp() @ photo.camera.viewmat)
@@ -55,10 +59,12 @@ class Calibration:
 
     def compare(self, outputs: RenderOutputs, photo: Photo) -> Float[Tensor, "h w"] | None:
         """Refine the pose that `outputs` was drawn from, and say how far to trust each pixel. None is in full."""
-        if min(outputs.depth.shape) < 8:
+        if min(outputs.depth.shape) < _SMALLEST:
             return None
         comparison = Comparison.of(outputs, photo, self.gains[photo.name])
-        trust = comparison.trust()
+        mismatch = comparison.mismatch()[None]
+        self._habit.lerp_(F.interpolate(mismatch, self._habit.shape[2:]), _HABIT_RATE)
+        trust = comparison.trust((mismatch * (F.interpolate(self._habit, mismatch.shape[2:]) < _HABITUAL))[0])
         step = _RATE * comparison.misalignment(trust, self._distance).nan_to_num_(0, 0, 0)
         step *= (_LONGEST_STEP / step.norm()).clamp(max=1)
         self.twists[photo.name] = (1 - _LEAK) * self.twists[photo.name] + step

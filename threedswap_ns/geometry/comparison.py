@@ -63,12 +63,15 @@ class Comparison:
             errors, slopes = errors * usable, slopes * usable
         return Comparison(photo.camera, stride, errors, slopes, grid(outputs.depth))
 
-    def trust(self) -> Float[Tensor, "h w"]:
-        """Low on what passes by, which is a broad patch of the wrong colour, and all over a shaken photo."""
+    def mismatch(self) -> Float[Tensor, "1 rows columns"]:
+        """One on broad patches of the wrong colour."""
         wrong = _box_mean(F.avg_pool2d(self.errors, _CELL, ceil_mode=True), 3).abs().mean(0, keepdim=True)
         usual = wrong.flatten().kthvalue(math.ceil(_USUAL * wrong.numel())).values
         broad = _box_mean((wrong > (_UNUSUAL * usual).clamp(min=_LEAST_ERROR)).float(), _PATCH) > 0.5
-        passing = F.max_pool2d(broad.float(), 2 * _FRINGE + 1, 1, _FRINGE)
+        return F.max_pool2d(broad.float(), 2 * _FRINGE + 1, 1, _FRINGE)
+
+    def trust(self, passing: Float[Tensor, "1 rows columns"]) -> Float[Tensor, "h w"]:
+        """Low on what passes by, and all over a shaken photo."""
         still = 1 - F.interpolate(passing[None], self.depths.shape)[0, 0]
         slopes = (self.slopes * still).flatten(2)
         turns = torch.arange(4).to(slopes) * math.pi / 4

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
@@ -35,6 +36,9 @@ _INNER_CHANCE, _INNER_CHANCES = 0.1, (0.01, 0.5)
 _NARROWEST, _FIRST_WIDTH, _FIRST_OPACITY = 1e-4, 0.8, 0.3
 """The first is in viewing distances, and the second in the spacing of the points."""
 _SKY_OPACITY = 0.8
+_HORIZON, _FAR_MATCHES, _FAR_ANGLE = -0.2, 20, 0.2
+"""Below this sine the sky needs so many far matches within this angle. There is usually ground there, which would not
+grow if the sky already had its colour."""
 _SKY_SHARE, _SKY_FROM = 0.1, 0.1
 """The share of the seeds that a whole sky would get, and the share of its distance from which a match is part of it."""
 
@@ -61,15 +65,21 @@ def sky(views: Sequence[Match], count: int) -> Cloud:
     order, radius = torch.arange(count).to(cameras[0].viewmat), FARTHEST * viewing_distance(cameras)
     heights, turns = (2 * order + 1) / count - 1, order * math.pi * (3 - math.sqrt(5))
     across = (1 - heights**2).sqrt()
-    points = focus(cameras) + radius * torch.stack([across * turns.cos(), across * turns.sin(), heights], -1)
-    samples, sightings = [], torch.zeros_like(order)
+    directions = torch.stack([across * turns.cos(), across * turns.sin(), heights], -1)
+    points, samples, sightings, far = focus(cameras) + radius * directions, [], torch.zeros_like(order), []
     for view in views:
-        nearer = ((view.depth > 0) & (view.depth < _SKY_FROM * radius)).float()
+        distant = view.depth >= _SKY_FROM * radius
+        nearer = ((view.depth > 0) & ~distant).float()
         found, _, inside = look_up(view.camera, torch.cat([view.rgb.permute(2, 0, 1), nearer[None]]), points)
         samples.append(found[:, :3].where(inside[:, None] & (found[:, 3:] == 0), torch.nan))
         sightings += inside
-    colors = torch.stack(samples)
-    clear = 2 * colors[..., 0].isfinite().sum(0) >= sightings.clamp(min=1)
+        far.append(F.normalize(view.camera.rays()[distant], dim=-1))
+    angles = KDTree(torch.cat(far).cpu().numpy()).query(directions.cpu().numpy(), [_FAR_MATCHES], 1, workers=-1)[0]
+    colors, likely = (
+        torch.stack(samples),
+        (heights > _HORIZON) | (torch.from_numpy(angles[:, 0]).to(order) < _FAR_ANGLE),
+    )
+    clear = likely & (2 * colors[..., 0].isfinite().sum(0) >= sightings.clamp(min=1))
     return points[clear], colors[:, clear].nanmedian(0).values
 
 
@@ -141,20 +151,15 @@ def seed_surfels(photos: Sequence[Photo], cloud: Cloud | None, most: int, sh_deg
     surfels = surfels_at(points[chosen], colors[chosen], narrowest, sh_degree)
     if len(far[0]) < _NEIGHBOURS:
         return surfels
-    return surfels.join(surfels_at(*far, narrowest, sh_degree, _SKY_OPACITY))
+    dome = surfels_at(*far, narrowest, sh_degree)
+    return surfels.join(replace(dome, opacities=torch.full_like(dome.opacities, _SKY_OPACITY).logit()))
 
 
-def surfels_at(
-    points: Float[Tensor, "n 3"],
-    colors: Float[Tensor, "n 3"],
-    narrowest: float,
-    sh_degree: int,
-    opacity: float = _FIRST_OPACITY,
-) -> Surfels:
+def surfels_at(points: Float[Tensor, "n 3"], colors: Float[Tensor, "n 3"], narrowest: float, sh_degree: int) -> Surfels:
     """Each lies along its neighbours, and reaches toward them."""
     distances, neighbours = KDTree(points.cpu().numpy()).query(points.cpu().numpy(), _NEIGHBOURS, workers=-1)
     offsets = points[torch.from_numpy(neighbours)]
     offsets = offsets - offsets.mean(1, keepdim=True)
     frames, _ = principal_frames(offsets.mT @ offsets)
     spacing = torch.from_numpy(distances[:, 1:4].mean(1)).to(points).clamp(min=narrowest)
-    return make_surfels(points, frames, _FIRST_WIDTH * spacing[:, None].repeat(1, 2), opacity, colors, sh_degree)
+    return make_surfels(points, frames, _FIRST_WIDTH * spacing[:, None].repeat(1, 2), _FIRST_OPACITY, colors, sh_degree)

@@ -26,9 +26,9 @@ _LEAST_ANGLE = 0.04
 """In radians. A nearer neighbour says nothing of depth."""
 _INVERSE_DEPTHS, _LAYERS = (1 / FARTHEST, 2.5), 100
 """The planes that are swept, in inverse viewing distances."""
-_WITNESSES, _VOTES, _LEAST_KEPT = 6, 3, 0.15
-"""A match stands if this many of so many nearest views find it too, or one fewer beyond the cameras, where it can hide
-nothing. Where photos are few, fewer votes do, so that the last share of the matches stands."""
+_WITNESSES, _VOTES, _LEAST_KEPT = 6, 3, 0.3
+"""A match stands if this many of so many nearest views find it too. Beyond the cameras or below their focus it hides
+little, and needs one fewer. Where photos are few, fewer do, so that the last share of the matches stands."""
 _kernel = numba.njit(cache=True, nogil=True, fastmath=True, error_model="numpy")
 
 
@@ -146,14 +146,14 @@ def confirmed(views: Sequence[Match]) -> list[Match]:
     slack = (_INVERSE_DEPTHS[1] - _INVERSE_DEPTHS[0]) / _LAYERS / distance
     for view, others in zip(views, _nearest(cameras, _WITNESSES), strict=True):
         points = view.camera.unproject(view.depth)[view.depth > 0]
-        votes = ((points - centre).norm(dim=-1) > distance).int()
+        votes = (((points - centre).norm(dim=-1) > distance) | (points[:, 2] < centre[2])).int()
         for other in (views[index] for index in others):
             found, depths, inside = look_up(other.camera, other.depth[None], points)
             votes += inside & ((1 / found[:, 0] - 1 / depths).abs() < slack)
         tallies.append(torch.zeros_like(view.depth).masked_scatter(view.depth > 0, votes.float()))
     matched = sum(int((view.depth > 0).sum()) for view in views)
     needed = _VOTES
-    while needed > 1 and sum(int((tally >= needed).sum()) for tally in tallies) < _LEAST_KEPT * matched:
+    while needed and sum(int((tally >= needed).sum()) for tally in tallies) < _LEAST_KEPT * matched:
         needed -= 1
     return [replace(view, depth=view.depth * (tally >= needed)) for view, tally in zip(views, tallies, strict=True)]
 

@@ -223,7 +223,7 @@ class Job:
         if work.finished:
             self._state = replace(self._state, scene=work.scene)
             self.capture = work.views.refined_capture()
-            self._request = self._request and self._request.posed(work.views.calibration.posed)
+            self._request = self._request and self._request.posed(self.capture)
             self._reconstruction = self._pictured = None
         return terms, work.finished or work.textured != textured
 

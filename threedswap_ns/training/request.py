@@ -1,7 +1,7 @@
 """From what the user asked for to a `Swap`."""
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -48,10 +48,14 @@ class Request:
             return "fit"
         return "material" if self.material is not None and not self.generator else "reference"
 
-    def posed(self, change: Callable[[Photo], Photo]) -> "Request":
-        """With its photos' cameras changed."""
-        reference = self.reference and replace(self.reference, photo=change(self.reference.photo))
-        return replace(self, reference=reference, retouched=[change(view) for view in self.retouched])
+    def posed(self, capture: Capture) -> "Request":
+        """With the poses that its photos have in that capture."""
+
+        def moved(photo: Photo) -> Photo:
+            return replace(photo, camera=capture.frame(photo.name).camera(capture.device))
+
+        reference = self.reference and replace(self.reference, photo=moved(self.reference.photo))
+        return replace(self, reference=reference, retouched=[moved(view) for view in self.retouched])
 
     def digest(self) -> str:
         """Of all that the rounds of edits depend on."""

@@ -73,7 +73,7 @@ def _add_view(
     p = plus(to_camera(camera, triple(points, i, 0)), (camera[3], camera[7], camera[11]), ONE)
     normal = to_camera(camera, triple(normals, i, 0))
     x, y = p[0] / p[2] * camera[at.FX] + camera[at.CX], p[1] / p[2] * camera[at.FY] + camera[at.CY]
-    if not (p[2] > at.NEAR and ONE <= x < image.shape[1] - 1 and ONE <= y < image.shape[0] - 1):
+    if not (p[2] > at.NEAR and ONE <= x < np.float32(image.shape[1] - 1) and ONE <= y < np.float32(image.shape[0] - 1)):
         return
     facing = -dot(normal, p) / p[2]
     if facing < _GRAZING or abs(depth[int(y), int(x)] - p[2]) * facing > _HIDDEN * max(pixel, p[2] / camera[at.FX]):
