@@ -11,6 +11,7 @@ from tests.tools import psnr
 from threedswap_ns.capture.backdrop import notice_backdrop
 from threedswap_ns.capture.close_ups import read_close_ups
 from threedswap_ns.commands.demo_scene import write_demo_scene
+from threedswap_ns.errors import UserError
 from threedswap_ns.images import over, read_image, write_image
 from threedswap_ns.training import backdrop
 from threedswap_ns.training.options import ObjectOptions
@@ -42,7 +43,11 @@ class NotRed:
 @pytest.mark.parametrize("color", [0.0, 1.0])
 def test_a_plain_backdrop_is_removed_without_a_model(capture, tmp_path, color):
     data = open_data(before(color, capture, tmp_path / "plain"))
-    assert_cut_out(backdrop.without_backdrop(data, ObjectOptions(segmenter="none")), capture)
+    cut = backdrop.without_backdrop(data, ObjectOptions(segmenter="none"))
+    assert_cut_out(cut, capture)
+    for loaded, asked in ((cut, "keep"), (data, "remove")):
+        with pytest.raises(UserError, match="start a new run"):
+            backdrop.check_backdrop(loaded, ObjectOptions(backdrop=asked))
     assert backdrop.without_backdrop(data, ObjectOptions(backdrop="keep")) is data
 
 

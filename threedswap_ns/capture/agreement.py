@@ -78,9 +78,11 @@ def _likeliest_mistake(listed: Sequence[Pose], poses: Sequence[Pose], overlaps: 
 
 
 def _strays(
-    poses: Sequence[Pose], features: Sequence[Features], alike: Sequence[Sequence[int]], overlaps: Overlaps
+    poses: Sequence[Pose],
+    features: Sequence[Features],
+    alike: Sequence[Sequence[int]],
+    misses: dict[tuple[int, int], float],
 ) -> list[int]:
-    misses = dict(zip(overlaps, _misses(poses, overlaps), strict=True))
     sound, strays = {index for pair, miss in misses.items() if miss < _LOOSEST for index in pair}, []
     for suspect in sorted({index for pair, miss in misses.items() if miss >= _LOOSEST for index in pair}):
         witnesses = _overlaps(features, ((suspect, other) for other in alike[suspect][:_ASKED] if other in sound))
@@ -104,11 +106,12 @@ def with_sound_poses(capture: Capture) -> Capture:
     pairs = {(min(a, b), max(a, b)) for a, others in enumerate(alike) for b in others[:_NEIGHBOURS]}
     if len(overlaps := _overlaps(features, sorted(pairs))) < _FEWEST_PAIRS:
         return capture
-    usual, listed = float(np.median(_misses(poses, overlaps))), {entry.path: entry.pose for entry in listing.entries}
+    misses = dict(zip(overlaps, _misses(poses, overlaps), strict=True))
+    usual, listed = float(np.median([*misses.values()])), {entry.path: entry.pose for entry in listing.entries}
     left, mistake = _likeliest_mistake([listed[frame.path] for frame in frames], poses, overlaps)
     if left < _LOOSEST / _CLEARLY and usual > _CLEARLY * max(left, _TIGHT):
         raise UserError(f"The poses in {listing.source} {mistake}, as its photos show. {POSE_CONVENTION}")
-    strays = [frames[index].name for index in _strays(poses, features, alike, overlaps)] if usual < _LOOSEST else []
+    strays = [frames[index].name for index in _strays(poses, features, alike, misses)] if usual < _LOOSEST else []
     if usual >= _LOOSEST or len(strays) > _MOST_STRAYS * len(frames):
         log.warning(f"the poses in {listing.source} do not agree with its photos. Solve its cameras again.")
         return capture

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -24,6 +25,7 @@ _SKEW = 0.02
 """How far a pose's axes may be from perpendicular."""
 _FAR_OFF, _USUAL = 10, 0.9
 """A camera is a stray if it is the first times as far from the cameras' middle as the second share of them are."""
+_SAME_POSE = 1e-4
 POSE_CONVENTION = "Give camera-to-world matrices, row by row, with x right, y up and z backward."
 
 
@@ -120,7 +122,8 @@ def lay_out(listing: Listing, folder: Path, options: CaptureOptions) -> Layout:
     """A foreign parser's poses are in the scene's coordinates already, and its cameras stay as it gives them."""
     source = listing.source
     last = {entry.path: entry for entry in listing.entries}
-    twice = [e.path for e in listing.entries if not np.allclose(e.pose, last[e.path].pose, 1e-4, 1e-4, equal_nan=True)]
+    same = partial(np.allclose, rtol=_SAME_POSE, atol=_SAME_POSE, equal_nan=True)
+    twice = [entry.path for entry in listing.entries if not same(entry.pose, last[entry.path].pose)]
     entries = sorted(last.values(), key=lambda entry: entry.path)
     if not FEWEST_PHOTOS <= len(entries) <= MOST_PHOTOS:
         raise UserError(f"{source} lists {len(entries)} photos. Give {FEWEST_PHOTOS} to {MOST_PHOTOS:,}.")

@@ -13,6 +13,8 @@ from threedswap_ns.capture.photo import Photo
 
 _SIDE, _FEATURES = 384, 600
 """About the longer side at which a photo is searched, and the most features that are kept."""
+_ROUNDING_UP = 0.25
+"""Added before the factor that reduces a photo is rounded: fewer pixels are quicker, and lose little."""
 _RATIO = 0.75
 """Lowe's test: a match must be nearer than this times the next best."""
 _FEWEST = 20
@@ -36,7 +38,7 @@ class Features:
 
     @staticmethod
     def of(photo: Photo) -> "Features":
-        photo = photo.reduced(max(1, round(max(photo.camera.width, photo.camera.height) / _SIDE + 0.25)))
+        photo = photo.reduced(max(1, round(max(photo.camera.width, photo.camera.height) / _SIDE + _ROUNDING_UP)))
         camera, grey = photo.camera, photo.pixels[1].numpy()
         usable = None if photo.usable is None else (photo.usable[0] == 255).byte().numpy()
         points, descriptors = cv2.SIFT.create(_FEATURES).detectAndCompute(grey, usable)

@@ -19,6 +19,14 @@ from threedswap_ns.training.options import ObjectOptions
 _KEEP = "To keep it, set `backdrop` to keep."
 
 
+def check_backdrop(capture: Capture, options: ObjectOptions) -> None:
+    """Of a loaded run, whose geometry depends on it."""
+    removed = any(frame.cutout for frame in capture.frames)
+    if options.backdrop == "keep" if removed else options.backdrop == "remove" and not capture.photos[0].has_alpha:
+        done = "removed" if removed else "kept"
+        raise UserError(f"The loaded run {done} its backdrop. Leave out `backdrop`, or start a new run.")
+
+
 def without_backdrop(capture: Capture, options: ObjectOptions) -> Capture:
     """Its photos then have alpha."""
     if options.backdrop == "keep" or capture.photos[0].has_alpha:

@@ -26,7 +26,7 @@ from threedswap_ns.texture.fit import follow_views
 from threedswap_ns.texture.limits import check_memory
 from threedswap_ns.texture.scene import PlainScene, Scene
 from threedswap_ns.training import sheets
-from threedswap_ns.training.backdrop import without_backdrop
+from threedswap_ns.training.backdrop import check_backdrop, without_backdrop
 from threedswap_ns.training.images import TrainingImages
 from threedswap_ns.training.options import ObjectOptions, SwapOptions
 from threedswap_ns.training.plan import Asked, Plan, remaining
@@ -91,6 +91,8 @@ class Job:
         asked = {**order.settings, "load_splat": order.load_splat and order.load_splat.name}
         sizes = settle(asked, loaded.settings if loaded else None, capture.device.type)
         capture = capture.reduced(sizes.photo_scale, sizes.most_pixels)
+        if loaded:
+            check_backdrop(capture, order.object)
         self.capture = capture = capture if loaded else without_backdrop(with_sound_poses(capture), order.object)
         self.images, self._folder = TrainingImages(capture, order.seed), folder
         request = order.swap

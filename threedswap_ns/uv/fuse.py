@@ -41,6 +41,7 @@ _SMOOTHING = 0.6
 _LEAST_SIGHT, _UNSEEN = 0.3, 1e-3
 """A surface has been seen if views of the first weight found it. The second draws a voxel toward being solid."""
 _OFF_LEVEL = 0.01
+"""In voxels. A vertex on a corner of the grid would be shared by sheets that only touch there."""
 _BOUNDS_VIEWS, _CLEARLY_OBJECT, _STRAYS, _MARGIN = 16, 0.8, 0.002, 0.08
 """The volume holds what these views clearly show as the object, less a share of strays, with a margin of its size."""
 _FEWEST_POINTS, _FEWEST_FACES = 10, 20
@@ -112,7 +113,6 @@ def _main_parts(mesh: Mesh, sizes: Float[ndarray, "f"]) -> Mesh:
 def _level(field: Field) -> Mesh:
     if not field.min() < 0 < field.max():
         raise UserError(EMPTY_SELECTION)
-    # A vertex on a corner of the grid would be shared by sheets that only touch there.
     vertices, faces, *_ = marching_cubes(field + np.copysign(np.float32(_OFF_LEVEL), field), 0)
     return Mesh(vertices.astype(float), faces.astype(np.int64))
 
