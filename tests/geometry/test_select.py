@@ -76,9 +76,9 @@ def test_from_its_head_the_whole_is_found_without_the_floor():
     floor = make_surfels(spots, torch.eye(3).repeat(3600, 1, 1), torch.full((3600, 2), 0.04), 0.98, 0 * spots, 0)
     known = torch.cat([surfels.means[:, 2] > 0.2, torch.zeros(3600, dtype=torch.bool)])
     above = [camera for camera in cameras(60, size=160) if camera.position[2] > 0]
-    found = joined_parts(surfels.join(floor), known.float(), above, np.inf) + known
+    found = joined_parts(surfels.join(floor), known.float(), above, tips_only=False) + known
     assert found[: len(red)][surfels.means[:, 2] > -0.35].mean() > 0.97 and found[len(red) :].mean() < 0.005
-    assert not joined_parts(surfels.join(floor), known.float(), above, 0.02).any()
+    assert not joined_parts(surfels.join(floor), known.float(), above, tips_only=True).any()
 
 
 def test_tracking_keeps_to_the_whole_though_a_part_is_offered():
@@ -87,3 +87,21 @@ def test_tracking_keeps_to_the_whole_though_a_part_is_offered():
     masks = {photo.name: mask for photo, mask in track(ByColor(), photos, (photos[3], wholes["3"].float()))}
     assert masks.keys() == wholes.keys()
     assert all((masks[name] ^ whole).sum() < 0.02 * whole.sum() for name, whole in wholes.items())
+
+
+def test_the_tip_of_a_horn_is_taken_in_and_a_knob_that_rests_on_the_object_is_not():
+    normals = torch.from_numpy(ball().vertices).float()
+    frames, _ = principal_frames(torch.eye(3) - normals[:, :, None] * normals[:, None])
+
+    def sphere(centre, radius, every=1):
+        points = (normals * radius + torch.tensor(centre))[: len(normals) // every]
+        widths = torch.full((len(points), 2), 0.05 * radius * every**0.5)
+        return make_surfels(points, frames[: len(points)], widths, 0.98, 0 * points, 0)
+
+    surfels = sphere([0, 0, 0.0], 0.7).join(sphere([0.55, 0, 0.55], 0.09, 15))
+    for height in np.arange(0.7, 1.1, 0.02):
+        surfels = surfels.join(sphere([0, 0, float(height)], 0.025, 60))
+    x, _, z = surfels.means.T
+    knob, tip = (surfels.means.norm(dim=-1) > 0.71) & (x > 0.3), z > 0.95
+    found = joined_parts(surfels, (~knob & ~tip).float(), cameras(30, size=192), tips_only=True)
+    assert found[tip].mean() > 0.8 and not found[knob].any()

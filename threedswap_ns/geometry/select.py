@@ -1,6 +1,5 @@
 """Find the object in one photo, and follow it round the capture."""
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
@@ -33,8 +32,6 @@ _EDGE, _SHIFTS = 0.2, ((0, 0), (-0.08, 0.04), (0.08, 0.04))
 """In the photo's size: how far from its edge the focus is taken to be, and where round it SAM is asked."""
 _BOX_REACHES = 0.3, 0.45
 """Of the boxes round the focus, in the photo's size."""
-_TIP = 0.02
-"""The share of an object's area up to which a part that is joined to it is one of its tips."""
 _CUT_OFF, _INSET = 3.0, 0.025
 """A mask that covers one part in so many of the photo's border is worth nothing. SAM's masks stop a little short."""
 _POINTS_ON, _POINTS_OFF = 5, 4
@@ -172,7 +169,7 @@ def follow(
         progress("Finding the object", turn / (2 * len(order)))
         if turn == len(order):
             labels, some = label_surfels(surfels, list(object_masks.values())), [cameras[each] for each in order]
-            parts = joined_parts(surfels, labels, some, math.inf if whole else _TIP)
+            parts = joined_parts(surfels, labels, some, tips_only=not whole)
         if view not in asks:
             asks[view] = segmenter.look(photos[view].rgb)
         tally = torch.stack([ballot for other, ballot in ballots.items() if other != view]).sum(0)

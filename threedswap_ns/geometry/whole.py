@@ -24,6 +24,8 @@ _LEVEL, _FLAT, _TRIALS = 0.85, 0.9, 200
 _AROUND, _LEAST_SUPPORT, _MOST_BENEATH = 1.3, 0.2, 0.02
 """A support lies within the first times the known part's width, covers this share of its footprint, and has at most
 this share of it beneath."""
+_TIP, _JOINT, _THIN = 0.02, 5, 18
+"""A tip has at most this share of the known area, and a cube of this side round it at most so many known cells."""
 _CLEARANCE, _STANDS_OUT = 1.5, 2
 """In cells: what is nearer the support is part of that, and a part must reach this far from what is known."""
 
@@ -67,9 +69,12 @@ def _heights(cells: Int[ndarray, "k 3"], normals: Float[ndarray, "k 3"], known: 
 
 
 def joined_parts(
-    surfels: Surfels, labels: Float[Tensor, "n"], cameras: Sequence[Camera], largest: float
+    surfels: Surfels, labels: Float[Tensor, "n"], cameras: Sequence[Camera], tips_only: bool
 ) -> Float[Tensor, "n"]:
-    """One on the unlabelled surfels of such parts, if they end nearby and have at most `largest` times the area."""
+    """One on the unlabelled surfels of such parts, if they end nearby.
+
+    A tip is small, carries on from something thin, and does not itself rest on the ground, as a thing beside it does.
+    """
     own = surfels.means[labels > 0.5]
     if len(own) < 2:
         return torch.zeros_like(labels)
@@ -80,7 +85,8 @@ def joined_parts(
         return torch.zeros_like(labels)
     grid, loose = np.zeros((2, side, side, side), bool)
     grid[tuple(cells[known].T)] = True
-    loose[tuple(cells[~known & (_heights(cells, normals, known) > _CLEARANCE)].T)] = True
+    heights = _heights(cells, normals, known)
+    loose[tuple(cells[~known & (heights > _CLEARANCE)].T)] = True
     parts, count = ndimage.label(loose, np.ones((3, 3, 3)))
 
     def reaching(region: ndarray) -> ndarray:
@@ -88,7 +94,11 @@ def joined_parts(
 
     edge = np.pad(np.zeros((side - 2,) * 3, bool), 1, constant_values=True)
     beside, far = ndimage.maximum_filter(grid, 3), ~ndimage.maximum_filter(grid, 2 * _STANDS_OUT - 1)
-    taken = reaching(beside) & reaching(far) & ~reaching(edge) & (np.bincount(parts.ravel()) < largest * known.sum())
+    taken = reaching(beside) & reaching(far) & ~reaching(edge)
+    if tips_only:
+        thick = ndimage.uniform_filter(grid * np.float32(_JOINT**3), _JOINT) > _THIN
+        taken &= (np.bincount(parts.ravel()) < _TIP * known.sum()) & ~reaching(thick)
+        taken[parts[tuple(cells[heights < 2 * _CLEARANCE].T)]] = False
     where = ((surfels.means - centre) / cell + side / 2).floor().clamp(0, side - 1).long().cpu().numpy()
     # A thin part's surfels lie beside the cells of its surface too.
     found = ndimage.maximum_filter(taken[parts], 3) & ~(loose & ~taken[parts])
