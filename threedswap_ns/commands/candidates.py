@@ -46,6 +46,7 @@ class Candidates(OnRun):
         for rank, (image, _) in enumerate(ranked, 1):
             # A reference is an edited copy of the raw photo, lens distortion and all.
             edited = photo.rgb.lerp(image, (4 * view.mask[..., None]).clamp(max=1))
+            edited = edited.minimum(photo.alpha[..., None]) if photo.has_alpha else edited
             write_image(frame.as_shown(edited), self.output_dir / f"candidate_{rank}.png")
         captioned = [(f"{rank}: CLIP {score:.3f}", image) for rank, (image, score) in enumerate(ranked, 1)]
         write_sheet(captioned, self.output_dir / "candidates.png")

@@ -45,10 +45,10 @@ _OFF_LEVEL = 0.01
 _BOUNDS_VIEWS, _CLEARLY_OBJECT, _STRAYS, _MARGIN = 16, 0.8, 0.002, 0.08
 """The volume holds what these views clearly show as the object, less a share of strays, with a margin of its size."""
 _FEWEST_POINTS, _FEWEST_FACES = 10, 20
-_TWO_SIDED, _WALL = (0.08, 0.18), 1.0
-"""A wall is thin where views from its lesser side have a share between these. It is given this half-width in voxels."""
-_AGREED, _LEAST_WALL = 0.3, 0.35
-"""The least share of a voxel's weight that finds a wall there, and of its surroundings that are in one."""
+_TWO_SIDED, _AGREED = (0.08, 0.18), 0.3
+"""A wall is thin where its lesser side has a share between the first two, and the last share of the views find it."""
+_SWELLING, _TAPER = 0.8, 41
+"""In voxels: how far it swells, and over what width that runs out, so that it ends in no ledge."""
 _DISTANCE, _WEIGHT, _MARKED, _SIGHT, _BEFORE, _BEHIND = range(SUMS := 6)
 """A voxel's weighted sums, in bands. The last four are over the views that find a surface near it."""
 EMPTY_SELECTION = "The selection holds no surface. Choose the object with `box`, `text` or `masks`."
@@ -117,23 +117,23 @@ def _level(field: Field) -> Mesh:
     return Mesh(vertices.astype(float), faces.astype(np.int64))
 
 
-def _walls(weight: Field, sight: Field, before: Field, behind: Field) -> Field:
-    """Negative in walls so thin that the distances from their two sides cancel, and would leave holes."""
+def _swelling(weight: Field, marked: Field, before: Field, behind: Field) -> Field:
+    """How far to swell walls so thin that the distances from their two sides cancel, and would leave holes."""
     lesser, both = (uniform_filter(field, 3) for field in (np.minimum(before, behind), before + behind))
     thin = np.clip((lesser / (both + 1e-9) - _TWO_SIDED[0]) / (_TWO_SIDED[1] - _TWO_SIDED[0]), 0, 1)
-    found = sight > np.maximum(_LEAST_SIGHT, _AGREED * weight)
-    inside = found * thin * np.clip(_WALL + 0.5 - _BAND * (before + behind) / (sight + 1e-9), 0, 1)
-    return 2 * _BAND * (_LEAST_WALL - gaussian_filter(inside, _WALL, truncate=2))
+    found = (marked > np.maximum(_LEAST_SIGHT, _AGREED * weight)).astype(np.float32)
+    around, area = (uniform_filter(field, _TAPER) for field in (found * thin, found))
+    return _SWELLING * np.clip(2 * around / (area + 1e-6), 0, 1)
 
 
 def _closed(volume: Float[ndarray, "sums x y z"]) -> Solid:
     """In voxels."""
     with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        walls = pool.submit(_walls, *(volume[field] for field in (_WEIGHT, _SIGHT, _BEFORE, _BEHIND)))
+        swelling = pool.submit(_swelling, *(volume[field] for field in (_WEIGHT, _MARKED, _BEFORE, _BEHIND)))
         blur = partial(gaussian_filter, sigma=_SMOOTHING, truncate=2)
         total, weight, marked, near = pool.map(blur, volume[:_BEFORE])
-    evidence = Evidence(_BAND * total, weight, near, marked / np.maximum(near, 1e-9), walls.result())
-    every = _level(np.minimum((evidence.total - _UNSEEN) / (weight + _UNSEEN), evidence.walls))
+    evidence = Evidence(_BAND * total - swelling.result() * weight, weight, near, marked / np.maximum(near, 1e-9))
+    every = _level((evidence.total - _UNSEEN) / (weight + _UNSEEN))
     sight, share = (map_coordinates(field, every.centres.T, order=1) for field in (near, evidence.share))
     chosen = (sight > _LEAST_SIGHT) & (share > 0.5)
     if chosen.sum() < _FEWEST_FACES:

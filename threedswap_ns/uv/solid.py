@@ -45,8 +45,6 @@ class Evidence:
     """The weight of those that found a surface there."""
     share: Field
     """How much that surface is the object's."""
-    walls: Field
-    """Negative within thin ones."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,9 +131,7 @@ def solid_field(seen: Mesh, evidence: Evidence, foot: Plane | None) -> Field:
     shell = np.minimum(ndimage.uniform_filter(ndimage.maximum_filter(near, _SHELL), 3), evidence.share)
     enclosed = np.clip(_STEEPNESS * (0.5 - winding), -_SHELL / 2, 0)
     distance = (evidence.total + _ENCLOSURE * enclosed) / (evidence.weight + _ENCLOSURE)
-    field = np.maximum(
-        np.minimum(distance, evidence.walls), np.minimum(_STEEPNESS * (0.5 - winding), _SHELL * (0.5 - shell))
-    )
+    field = np.maximum(distance, np.minimum(_STEEPNESS * (0.5 - winding), _SHELL * (0.5 - shell)))
     field = field.clip(-_SHELL / 2, _SHELL / 2)
     # Where few views agree, the field is ragged and full of tunnels.
     sure = np.clip(ndimage.maximum_filter(evidence.sight, 3) / _SURE, 0, 1)
