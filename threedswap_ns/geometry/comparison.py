@@ -21,6 +21,8 @@ _CELL, _PATCH, _FRINGE = 2, 5, 2
 """A cell's side in compared pixels. In cells: the side of the least thing that passes by, and the margin round it."""
 _USUAL, _UNUSUAL, _LEAST_ERROR = 0.7, 2.5, 0.05
 """A cell is wrong if its error is the second times the first quantile of them all, and at least the third."""
+_SOLID = 0.9
+"""The opacity from which a pixel of the render is compared."""
 _SHAKEN = 0.3, 0.7
 """A photo's edges over the render's, in energy along its worst direction: from shaken to sharp."""
 _LEAST_TRUST = 0.05
@@ -58,6 +60,9 @@ class Comparison:
         around = torch.stack([ours, photo.floats(torch.stack([grid(pixels[1], *shift) for shift in shifts]))])
         errors = (grid(outputs.planes[:3]) * gain[:, None, None]).clamp_(max=1) - photo.floats(grid(pixels[:3]))
         slopes = (around[:, :2] - around[:, 2:]) / 2
+        if not photo.has_alpha:
+            # Where the scene has a hole, the fault is not the photo's.
+            errors *= grid(outputs.alpha) > _SOLID
         if photo.usable is not None:
             usable = photo.floats(grid(photo.usable)) == 1
             errors, slopes = errors * usable, slopes * usable

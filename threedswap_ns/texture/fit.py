@@ -73,8 +73,10 @@ class TextureFit(GeometryFit):
         self._grads: Tensor | None = None
         home = bind_surfels(scene.surface, 0)[0]
         widths = home.scales.amax(1, keepdim=True).to(self.texture)
-        self._widest = widths + math.log(GROWTH)
-        self._bounds = [home.means.to(widths) + side * DRIFT * widths.exp() for side in (-1, 1)]
+        # No photo sees the foot, so what moves it is noise, and would spread it over the ground.
+        free = 1 if scene.surface.foot is None else torch.from_numpy(~scene.surface.foot).to(widths)[:, None]
+        self._widest = widths + free * math.log(GROWTH)
+        self._bounds = [home.means.to(widths) + side * free * DRIFT * widths.exp() for side in (-1, 1)]
 
     @property
     def scene(self) -> Scene:

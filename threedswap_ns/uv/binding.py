@@ -22,8 +22,8 @@ GROWTH = 1.4
 _OPACITY = 0.98
 _CORNER_VARIANCE = 2 / 27**0.5
 """Of an equilateral triangle's corners in every direction, over its area."""
-_FOOT_EDGE = 0.5
-"""Of the usual width, at the edge of the foot, whose colour would else spill over the ground."""
+_FOOT_EDGE = 0.7
+"""Each of the foot's outer two rings of surfels is this much narrower than the next, or its colour would spill."""
 _FOLLOWING_REACH = 3
 """In edges. The surface follows only its surfels' broad movements, since its own detail is finer than theirs."""
 _ON_SURFACE = 0.7
@@ -45,7 +45,9 @@ def bind_surfels(surface: Surface, sh_degree: int) -> tuple[Surfels, Float[Tenso
     )
     covariances = SPREAD**2 * (0.5 * shape + 0.5 * around[:, None, None] * across)
     if surface.foot is not None:
-        covariances[surface.foot & surface.beside(~surface.foot)] *= _FOOT_EDGE**2
+        edge = surface.beside(~surface.foot)
+        for ring in (edge, surface.beside(edge)):
+            covariances[surface.foot & ring] *= _FOOT_EDGE**2
     frames, deviations = principal_frames(torch.from_numpy(covariances).float())
     means = torch.from_numpy(surface.centres).float()
     jacobians = surface.smooth_jacobians @ across
