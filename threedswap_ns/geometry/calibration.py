@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -41,8 +42,13 @@ class Calibration:
         gains = measure_gains(surfels, [self.posed(photo) for photo in self._photos])
         self.gains = dict(zip(self.gains, gains, strict=True))
 
-    def restore(self, twists: Mapping[str, Tensor]) -> None:
-        self.twists = {name: twists.get(name, own).to(own) for name, own in self.twists.items()}
+    def state(self) -> dict[str, Any]:
+        return {"gains": dict(self.gains), "twists": dict(self.twists), "habit": self._habit.clone()}
+
+    def restore(self, state: Mapping[str, Any]) -> None:
+        self.gains = {name: state["gains"].get(name, own).to(own) for name, own in self.gains.items()}
+        self.twists = {name: state["twists"].get(name, own).to(own) for name, own in self.twists.items()}
+        self._habit.copy_(state["habit"])
 
     def camera(self, photo: Photo) -> Camera:
         turn, shift = self.twists[photo.name].split(3)

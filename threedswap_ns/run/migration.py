@@ -60,7 +60,7 @@ def _fitting(saved: Plain) -> Plain:
     """Its optimiser was another, whose moments are learned again within a pass over the photos."""
     masks = [(name, *entry) for name, entry in saved["markings"].items()]
     begun = {"step": saved["step"], "steps": saved["steps"], "surfel_moments": None, "texel_moments": None}
-    return begun | {"twists": {}, "object_masks": masks, "object_chosen": bool(masks)}
+    return begun | {"object_masks": masks, "object_chosen": bool(masks)}
 
 
 def _source(config: Plain, data: Path, folder: Path) -> Plain | None:

@@ -173,7 +173,8 @@ class Reconstruction:
             "steps": self.settings.steps,
             "surfel_moments": self.fit.state,
             "texel_moments": self.fit.squares if isinstance(self.fit, TextureFit) else None,
-            "twists": dict(self.views.calibration.twists),
+            "calibration": self.views.calibration.state(),
+            "exposure_at": self._exposure_step / self.settings.steps,
             "object_chosen": self.choose is None,
             "object_masks": [(vars(each.camera), each.mask > 0.5, each.trust) for each in self._object_masks],
         }
@@ -184,7 +185,9 @@ class Reconstruction:
         self.step = min(steps - 1, state["step"] * steps // state["steps"])
         moments = (state[key] for key in ("surfel_moments", "texel_moments"))
         self._start_fit(self.scene, *(None if each is None else each.to(device, copy=True) for each in moments))
-        self.views.calibration.restore(state["twists"])
+        if "calibration" in state:  # Format 1 has none.
+            self.views.calibration.restore(state["calibration"])
+            self._exposure_step = round(state["exposure_at"] * steps)
         if not self.choose:
             cameras = {photo.name: photo.camera for photo in self.photos}
             for camera, mask, trust in state["object_masks"]:
