@@ -12,6 +12,7 @@ from threedswap_ns.capture.backdrop import notice_backdrop
 from threedswap_ns.capture.close_ups import read_close_ups
 from threedswap_ns.commands.demo_scene import write_demo_scene
 from threedswap_ns.errors import UserError
+from threedswap_ns.geometry.masks import dilate, erode
 from threedswap_ns.images import over, read_image, write_image
 from threedswap_ns.training import backdrop
 from threedswap_ns.training.options import ObjectOptions
@@ -27,7 +28,9 @@ def before(behind, capture, folder):
 def assert_cut_out(data, capture):
     for ours, true in zip(everything(data), everything(open_data(capture)), strict=True):
         assert (ours.alpha - true.alpha).abs().sum() < 0.04 * true.alpha.sum()
-        assert psnr(ours.rgb, true.rgb) > 27
+        # On the outline itself, a pale jug cannot be told from a white backdrop.
+        clear = erode(true.alpha, 1) == dilate(true.alpha, 1)
+        assert psnr(ours.rgb[clear], true.rgb[clear]) > 38
 
 
 class NotRed:
@@ -67,7 +70,11 @@ def test_a_run_keeps_its_outlines_and_refined_poses_and_takes_a_reference_with_t
     again = ts.load(run.save(tmp_path / "run"), data=folder.rename(tmp_path / "moved"))
     assert torch.equal(again.cameras["view_00"].viewmat, run.cameras["view_00"].viewmat)
     true, jug = open_data(capture), read_image(capture / "reference.png", "reference")
-    assert (again.render("view_00")["accumulation"][..., 0] - true.photo("view_00").alpha).abs().mean() < 0.01
+    refined, given = (
+        (again.render(view)["accumulation"][..., 0] - true.photo("view_00").alpha).abs().mean()
+        for view in ("view_00", open_data(tmp_path / "moved").photo("view_00").camera)
+    )
+    assert refined < 0.6 * given
     swapped = again.swap(tmp_path / "moved" / "reference.png")
     assert psnr(swapped.render("view_00")["rgb"], over(jug, 0.0)) > 27
 

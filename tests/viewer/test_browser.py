@@ -144,8 +144,8 @@ def test_the_exports_download_and_an_edited_texture_goes_back(session):
     expect(session.page.get_by_alt_text("The texture")).to_be_visible()
     assert len(read_glb(session.download("Download mesh (.glb)")["object.glb"]).faces) == len(scene.surface.faces)
     assert len(read_ply(session.download("Download splats (.ply)")["splats.ply"])["x"]) > len(scene.surfels)
-    files = session.download("Download texture (.png)", 2)
-    assert set(files) == {"texture.png", "texture_layout.png"}
+    files = session.download("Download texture (.png)", 3)
+    assert set(files) == {"texture.png", "texture_layout.png", "texture_normal.png"}
     texture = decode(files["texture.png"]) * torch.tensor([0.2, 1, 0.2])
     assert tinged(session.edited(lambda: session.upload("texture", texture)), GREEN).float().mean() > 0.05
 

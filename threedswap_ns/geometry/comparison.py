@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch
 import torch.nn.functional as F
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 from torch import Tensor
 
 from threedswap_ns.capture.photo import Photo
@@ -22,7 +22,7 @@ _CELL, _PATCH, _FRINGE = 2, 5, 2
 _USUAL, _UNUSUAL, _LEAST_ERROR = 0.7, 2.5, 0.05
 """A cell is wrong if its error is the second times the first quantile of them all, and at least the third."""
 _SOLID = 0.9
-"""The opacity from which a pixel of the render is compared."""
+"""The opacity under which a pixel of the render is a hole."""
 _SHAKEN = 0.3, 0.7
 """A photo's edges over the render's, in energy along its worst direction: from shaken to sharp."""
 _LEAST_TRUST = 0.05
@@ -46,6 +46,8 @@ class Comparison:
     slopes: Float[Tensor, "2 2 h w"]
     """Of green, in the render and in the photo, across and down."""
     depths: Float[Tensor, "h w"]
+    holes: Bool[Tensor, "h w"]
+    """Where the scene lacks what the photo shows, which is no fault of the photo's."""
 
     @staticmethod
     def of(outputs: RenderOutputs, photo: Photo, gain: Float[Tensor, "3"]) -> Comparison:
@@ -60,17 +62,15 @@ class Comparison:
         around = torch.stack([ours, photo.floats(torch.stack([grid(pixels[1], *shift) for shift in shifts]))])
         errors = (grid(outputs.planes[:3]) * gain[:, None, None]).clamp_(max=1) - photo.floats(grid(pixels[:3]))
         slopes = (around[:, :2] - around[:, 2:]) / 2
-        if not photo.has_alpha:
-            # Where the scene has a hole, the fault is not the photo's.
-            errors *= grid(outputs.alpha) > _SOLID
+        holes = (grid(outputs.alpha) < _SOLID) & (not photo.has_alpha)
         if photo.usable is not None:
             usable = photo.floats(grid(photo.usable)) == 1
             errors, slopes = errors * usable, slopes * usable
-        return Comparison(photo.camera, stride, errors, slopes, grid(outputs.depth))
+        return Comparison(photo.camera, stride, errors, slopes, grid(outputs.depth), holes)
 
     def mismatch(self) -> Float[Tensor, "1 rows columns"]:
         """One on broad patches of the wrong colour."""
-        wrong = _box_mean(F.avg_pool2d(self.errors, _CELL, ceil_mode=True), 3).abs().mean(0, keepdim=True)
+        wrong = _box_mean(F.avg_pool2d(self.errors * ~self.holes, _CELL, ceil_mode=True), 3).abs().mean(0, keepdim=True)
         usual = wrong.flatten().kthvalue(math.ceil(_USUAL * wrong.numel())).values
         broad = _box_mean((wrong > (_UNUSUAL * usual).clamp(min=_LEAST_ERROR)).float(), _PATCH) > 0.5
         return F.max_pool2d(broad.float(), 2 * _FRINGE + 1, 1, _FRINGE)
