@@ -30,22 +30,21 @@ def _border(photo: Photo) -> Float[Tensor, "n 3"]:
     return resized(photo.reduced(max(1, photo.camera.width // (2 * _SIDE))).rgb.cpu(), _SIDE)[~inner]
 
 
-def _plain_color(photo: Photo) -> float:
-    """White or black, whichever the photo's border is nearer to."""
-    return float(_border(photo).median().round())
+def _plain_color(border: Float[Tensor, "n 3"]) -> float:
+    """White or black, whichever a photo's border is nearer to."""
+    return float(border.median().round())
 
 
 def off_plain(photo: Photo) -> Bool[Tensor, "h w"]:
     """The object before a plain backdrop. A hole in it has the backdrop's very colour, which pale print has not."""
-    gaps = (photo.rgb - _plain_color(photo)).abs().amax(-1).cpu().numpy()
+    gaps = (photo.rgb - _plain_color(_border(photo))).abs().amax(-1).cpu().numpy()
     _, regions = cv2.connectedComponents((gaps < _RINGING).view(np.uint8), connectivity=4)
     pure = np.bincount(regions.ravel(), gaps.ravel() < _PLAIN) > _PURE_SHARE * np.bincount(regions.ravel())
     return torch.from_numpy(~pure[regions]).to(photo.camera.viewmat.device)
 
 
-def _stillness(photos: Sequence[Photo]) -> float:
+def _stillness(photos: Sequence[Photo], borders: Float[Tensor, "photos n 3"]) -> float:
     """How much a usual photo's border differs from the likest of those that were taken from well round the object."""
-    borders = torch.stack([_border(photo) for photo in photos])
     axes = torch.stack([photo.camera.rotation[2] for photo in photos]).cpu()
     gaps = torch.stack([(borders - border).abs().amax(-1).quantile(_STILL_SHARE, 1) for border in borders])
     return float(gaps.where(axes @ axes.T < _TURNED, 1).amin(1).median())
@@ -53,7 +52,8 @@ def _stillness(photos: Sequence[Photo]) -> float:
 
 def notice_backdrop(photos: Sequence[Photo]) -> Literal["plain", "still"] | None:
     some = photos[:: len(photos) // _MOST_PHOTOS + 1]
-    shares = [((_border(photo) - _plain_color(photo)).abs().amax(-1) < _PLAIN).float().mean() for photo in some]
+    borders = torch.stack([_border(photo) for photo in some])
+    shares = [((border - _plain_color(border)).abs().amax(-1) < _PLAIN).float().mean() for border in borders]
     if torch.stack(shares).median() > _PLAIN_SHARE:
         return "plain"
-    return "still" if _stillness(some) < _STILL else None
+    return "still" if _stillness(some, borders) < _STILL else None

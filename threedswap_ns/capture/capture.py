@@ -171,8 +171,7 @@ class Capture:
         """With those of the photos that are named refined to these cameras'."""
 
         def refined(frame: Frame) -> Frame:
-            given = frame.pose if frame.given_pose is None else frame.given_pose
-            return replace(frame, pose=cameras[frame.name].pose.double().cpu().numpy(), given_pose=given)
+            return replace(frame, pose=cameras[frame.name].pose.double().cpu().numpy(), given_pose=frame.solved_pose)
 
         frames = [refined(frame) if frame.name in cameras else frame for frame in self.frames]
         return replace(self, frames=frames, thumbnails=self.remembered)

@@ -47,6 +47,11 @@ class Frame:
     """The left, top, right and bottom of the only pixels that are read."""
 
     @property
+    def solved_pose(self) -> Float[np.ndarray, "3 4"]:
+        """As the capture gives it, whether or not the run has refined it."""
+        return self.pose if self.given_pose is None else self.given_pose
+
+    @property
     def _seen_lens(self) -> Lens:
         return self.lens.cropped(*self.window) if self.window else self.lens
 

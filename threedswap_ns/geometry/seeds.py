@@ -75,10 +75,8 @@ def sky(views: Sequence[Match], count: int) -> Cloud:
         sightings += inside
         far.append(F.normalize(view.camera.rays()[distant], dim=-1))
     angles = KDTree(torch.cat(far).cpu().numpy()).query(directions.cpu().numpy(), [_FAR_MATCHES], 1, workers=-1)[0]
-    colors, likely = (
-        torch.stack(samples),
-        (heights > _HORIZON) | (torch.from_numpy(angles[:, 0]).to(order) < _FAR_ANGLE),
-    )
+    likely = (heights > _HORIZON) | (torch.from_numpy(angles[:, 0]).to(order) < _FAR_ANGLE)
+    colors = torch.stack(samples)
     clear = likely & (2 * colors[..., 0].isfinite().sum(0) >= sightings.clamp(min=1))
     return points[clear], colors[:, clear].nanmedian(0).values
 

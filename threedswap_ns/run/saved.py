@@ -26,12 +26,13 @@ _RENDERED, _HALF_FITTED = 0.3, 0.8
 
 def _twins(old: Capture, new: Capture) -> dict[Frame, Frame]:
     """For the new frames that have one, the old frame with the same pose. Photos may have been renamed."""
-    given = {frame: frame.pose if frame.given_pose is None else frame.given_pose for frame in old.frames}
-    named, tree = {frame.name: frame for frame in old.frames}, KDTree([pose.ravel() for pose in given.values()])
+    named = {frame.name: frame for frame in old.frames}
+    tree = KDTree([frame.solved_pose.ravel() for frame in old.frames])
     twins = {}
     for frame, nearest in zip(new.frames, tree.query([frame.pose.ravel() for frame in new.frames])[1], strict=True):
         options = named.get(frame.name), old.frames[nearest]
-        if twin := next((o for o in options if o and np.allclose(given[o], frame.pose, _SAME_POSE, _SAME_POSE)), None):
+        alike = (o for o in options if o and np.allclose(o.solved_pose, frame.pose, _SAME_POSE, _SAME_POSE))
+        if twin := next(alike, None):
             twins[frame] = twin
     return twins
 

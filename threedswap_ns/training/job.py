@@ -140,10 +140,8 @@ class Job:
 
     def _reconstruct(self, plan: Plan, loaded: RunState | None, order: Order, options: ObjectOptions) -> Reconstruction:
         self.capture.check()
-        views, choose = (
-            Views(self.capture, plan.settings),
-            self._chooser(order, options, loaded) if plan.choose_object else None,
-        )
+        views = Views(self.capture, plan.settings)
+        choose = self._chooser(order, options, loaded) if plan.choose_object else None
         if loaded is None:
             scene, fraction = _first_scene(self.capture, plan.settings, order)
         elif plan.start == "surface":
