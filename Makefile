@@ -30,7 +30,7 @@ test: setup
 	$(BIN)/mypy
 	$(BIN)/pytest -q
 
-# Needs only torch, numba-cuda and gsplat in the current environment.
+# In the current environment, which needs no nerfstudio. With DATA, as docs/benchmarks.md has it, it also times a whole job.
 test-gpu:
-	$(PYTHON) -m tests.raster.cuda_checks on_gpu
-	$(PYTHON) -m benchmarks.gpu
+	$(PYTHON) -m pytest -q --gpu tests/raster tests/gpu
+	$(PYTHON) -m benchmarks.gpu $(if $(DATA),--data "$(DATA)")

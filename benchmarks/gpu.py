@@ -1,18 +1,24 @@
-"""The CUDA kernels beside gsplat's plain 3DGS: `python -m benchmarks.gpu`. It does not need nerfstudio."""
+"""The CUDA kernels beside gsplat's plain 3DGS, and a whole job: `python -m benchmarks.gpu`."""
 
 import json
+import tempfile
 from dataclasses import replace
+from pathlib import Path
 
 import torch
+import tyro
 
 from benchmarks.globe import globe
 from benchmarks.timing import Results, median_seconds
+from benchmarks.whole_job import whole_job
 from threedswap_ns.raster.mipmap import Mipmap
 from threedswap_ns.raster.render import render
+from threedswap_ns.training.device import choose_device
+from threedswap_ns.training.options import ObjectOptions
 
 
-def beside_gsplat(count: int, width: int, height: int) -> tuple[float, float]:
-    """Our frame rate over gsplat's: forward, then forward and backward."""
+def beside_gsplat(count: int, width: int, height: int) -> dict[str, list[float]]:
+    """gsplat's seconds and ours: for a frame, and for a frame with its gradients."""
     from gsplat import rasterization
 
     surfels, binding, camera = globe(count, width, height, "cuda")
@@ -36,14 +42,28 @@ def beside_gsplat(count: int, width: int, height: int) -> tuple[float, float]:
     with torch.no_grad():
         forward = median_seconds(theirs, lambda: render(surfels, camera, binding), repeats=50)
     both = median_seconds(lambda: theirs().sum().backward(), train_ours, repeats=50)
-    return forward[0] / forward[1], both[0] / both[1]
+    return {"cuda": forward, "cuda_backward": both}
 
 
 def cuda_results() -> Results:
-    small, large = beside_gsplat(100_000, 800, 600), beside_gsplat(1_000_000, 1920, 1080)
-    names = "cuda_vs_gsplat", "cuda_backward_vs_gsplat", "cuda_vs_gsplat_1m", "cuda_backward_vs_gsplat_1m"
-    return dict(zip(names, (*small, *large), strict=True))
+    results: Results = {}
+    for size, scene in (("", (100_000, 800, 600)), ("_1m", (1_000_000, 1920, 1080))):
+        for name, (theirs, ours) in beside_gsplat(*scene).items():
+            results |= {f"{name}{size}_ms": 1000 * ours, f"{name}_vs_gsplat{size}": theirs / ours}
+    return results
+
+
+def main(
+    data: Path | None = None, segmenter: str = ObjectOptions.segmenter, devices: tuple[str, ...] = ("cuda",)
+) -> None:
+    """Time the kernels and, with `data`, which holds scenes/ and references/, a whole job on each device."""
+    choose_device("cuda")
+    print(json.dumps(cuda_results(), indent=1))
+    with tempfile.TemporaryDirectory() as work:
+        for device in devices if data else ():
+            assert data
+            print(json.dumps(whole_job(data.resolve(), Path(work), segmenter, device), indent=1))
 
 
 if __name__ == "__main__":
-    print(json.dumps(cuda_results(), indent=1))
+    tyro.cli(main)

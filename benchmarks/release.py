@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks import runs
+from benchmarks.loading import held_out_psnr
 from benchmarks.processes import run_command
 from benchmarks.timing import Results
 
@@ -17,7 +18,7 @@ def _timed(
         results |= runs.trained(work, f"{name}_swap", "3dswap-gs", capture, *swap, env=env)[1]
     lay = "--load-config", config, "--material", edits["material"], "--output-dir", work / f"{name}_retextured"
     results |= run_command("threedswap", "retexture", *lay, env=env).as_results(f"{name}_retexture")
-    return results | runs.held_out_psnr(name, config)
+    return results | held_out_psnr(name, config)
 
 
 def beside_release(

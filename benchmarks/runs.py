@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import math
 import re
 import statistics
 import time
@@ -49,17 +48,6 @@ def trained(
         pictured = {f"{name}_object_png_s": moment for moment, line in reversed(finished.lines) if "object.png" in line}
         record.write_text(json.dumps(finished.as_results(f"{name}_train") | stages | pictured))
     return folder / "config.yml", json.loads(record.read_text())
-
-
-def held_out_psnr(name: str, config: Path) -> Results:
-    """Over the whole photos, and where the run's object is."""
-    run, scores = load_run(config), []
-    for photo in run.reopened().capture.held_out:
-        picture = run.state.scene.render(photo.camera)
-        errors = (picture.rgb.clamp(0, 1) - photo.rgb).square()
-        scores.append([-10 * math.log10(part.mean()) for part in (errors, errors[picture.mask > 0.5])])
-    whole, on_object = map(statistics.mean, zip(*scores, strict=True))
-    return {f"{name}_photos_psnr": whole, f"{name}_object_psnr": on_object}
 
 
 def first_material(capture: Path, box: tuple[str, float, float, float, float] | None, material: Path) -> float:

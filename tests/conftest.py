@@ -1,12 +1,23 @@
 """One small capture and its runs, made once and shared. No test changes them."""
 
 import logging
+import os
 
 import pytest
 
 from tests.tools import command, load_run, train_arguments
 from threedswap_ns.commands.demo_scene import write_demo_scene
 from threedswap_ns.progress import log
+
+
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="Let the tests see a GPU, as `make test-gpu` does.")
+
+
+def pytest_configure(config):
+    """Most tests expect the CPU's budgets and its exactly repeatable runs, in this process and in those they start."""
+    if not config.getoption("--gpu"):
+        os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
 
 
 @pytest.fixture

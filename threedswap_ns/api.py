@@ -17,7 +17,6 @@ from threedswap_ns.capture.capture import Capture
 from threedswap_ns.editing.diffusion.config import DiffusionConfig
 from threedswap_ns.export.files import export_files, export_kind
 from threedswap_ns.export.outputs import model_outputs
-from threedswap_ns.host import choose_device
 from threedswap_ns.images import read_image
 from threedswap_ns.progress import Progress, silent
 from threedswap_ns.raster.camera import Camera
@@ -26,6 +25,7 @@ from threedswap_ns.run.saved import SavedRun
 from threedswap_ns.texture.material import lay_material
 from threedswap_ns.texture.parameters import MaterialParameters
 from threedswap_ns.texture.repaint import apply_texture
+from threedswap_ns.training.device import choose_device
 from threedswap_ns.training.job import Job, Order
 from threedswap_ns.training.options import Backdrop, EditorName, ObjectOptions, SwapOptions, Uv
 from threedswap_ns.training.sources import material_source

@@ -37,6 +37,11 @@ def test_they_match_with_no_hits_bundled_and_with_most(device, reach):
     assert_matches_oracle(8, reach, device=device)
 
 
+@pytest.mark.parametrize("device", DEVICES)
+def test_they_match_with_long_lists_of_surfels(device):
+    assert_matches_oracle(4, count=900, device=device)
+
+
 def test_they_match_in_the_narrow_lanes_of_a_processor_without_avx512():
     check = (
         "from tests.raster.scenes import assert_matches_oracle as check; from threedswap_ns.raster.lanes import WIDTH;"
@@ -58,9 +63,10 @@ def test_a_picture_is_linear_in_the_texture(seed):
     torch.testing.assert_close(mixed, a.lerp(b, 0.3))
 
 
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("seed", range(3))
-def test_the_order_of_the_rows_and_a_crop_change_nothing(seed):
-    surfels, camera, *_ = random_scene(seed)
+def test_the_order_of_the_rows_and_a_crop_change_nothing(device, seed):
+    surfels, camera, *_ = random_scene(seed, device=device)
     whole = render(surfels, camera).planes
     torch.testing.assert_close(render(surfels[torch.randperm(len(surfels))], camera).planes, whole)
     crop = render(surfels, camera.cropped(9, 6, 50, 41)).rgb
@@ -76,14 +82,16 @@ def test_gradients_are_the_same_every_time():
     assert all(torch.equal(a, b) for a, b in zip(gradients(), gradients(), strict=True))
 
 
-def test_no_surfels_give_an_empty_picture():
-    surfels, camera, *_ = random_scene(0)
+@pytest.mark.parametrize("device", DEVICES)
+def test_no_surfels_give_an_empty_picture(device):
+    surfels, camera, *_ = random_scene(0, device=device)
     assert not render(surfels[:0], camera).planes.any()
 
 
 @pytest.mark.parametrize("field", ["means", "quats", "scales", "opacities"])
-def test_a_diverged_surfel_is_left_out(field):
-    surfels, camera, *_ = random_scene(0)
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_diverged_surfel_is_left_out(device, field):
+    surfels, camera, *_ = random_scene(0, device=device)
     value = getattr(surfels, field).detach().clone()
     value[:30] = torch.nan
     torch.testing.assert_close(
@@ -91,8 +99,9 @@ def test_a_diverged_surfel_is_left_out(field):
     )
 
 
-def test_threads_may_render_at_once():
-    surfels, camera, *_ = random_scene(0, count=2000)
+@pytest.mark.parametrize("device", DEVICES)
+def test_threads_may_render_at_once(device):
+    surfels, camera, *_ = random_scene(0, count=2000, device=device)
     expected = render(surfels, camera).planes
     with ThreadPoolExecutor(4) as pool:
         assert all(torch.equal(got, expected) for got in pool.map(lambda _: render(surfels, camera).planes, range(16)))

@@ -1,5 +1,6 @@
 """A run is whole in its folder, wherever that is, and the core needs no nerfstudio."""
 
+import importlib.util
 import json
 import shutil
 import sys
@@ -14,7 +15,6 @@ import threedswap_ns as ts
 from tests.captures.tools import files_of
 from tests.safety.tools import STEPS, swap
 from tests.tools import command, load_run, picture, psnr, train
-from threedswap_ns import host
 from threedswap_ns.commands.main import main
 from threedswap_ns.images import write_image
 from threedswap_ns.plugin import methods
@@ -104,9 +104,9 @@ def test_changed_options_and_corrected_masks_take_effect(floor, tmp_path):
 
 def test_the_cpu_of_a_machine_with_a_gpu(floor, tmp_path, monkeypatch):
     """It has the CPU's budgets, and its run opens without the CUDA extra."""
-    find_spec = host.importlib.util.find_spec
+    find_spec = importlib.util.find_spec
     monkeypatch.setattr(
-        host.importlib.util, "find_spec", lambda name, *more: None if name == "numba_cuda" else find_spec(name, *more)
+        importlib.util, "find_spec", lambda name, *more: None if name == "numba_cuda" else find_spec(name, *more)
     )
     with monkeypatch.context() as patch:
         patch.setattr(methods.texture_gs.config.machine, "device_type", "cuda")

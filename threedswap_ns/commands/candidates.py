@@ -26,10 +26,10 @@ class Candidates(OnRun):
     def main(self) -> None:
         from threedswap_ns.editing.generator import Generator
         from threedswap_ns.editing.key_views import choose_key_views, draw_key_views
-        from threedswap_ns.host import choose_device
         from threedswap_ns.images import write_image, write_sheet
         from threedswap_ns.run.folder import find_checkpoint, read_run
         from threedswap_ns.terminal.display import Display
+        from threedswap_ns.training.device import choose_device
         from threedswap_ns.training.sources import photo_or_render
 
         if not self.overwrite and any(self.output_dir.glob("candidate_*.png")):

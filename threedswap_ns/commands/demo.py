@@ -23,10 +23,10 @@ class Demo(OnDevice):
         from threedswap_ns.capture.capture import Capture
         from threedswap_ns.commands.demo_scene import write_demo_scene
         from threedswap_ns.export.turntable import write_turntable
-        from threedswap_ns.host import choose_device
         from threedswap_ns.run.folder import save_as_new_run
         from threedswap_ns.run.saved import SavedRun
         from threedswap_ns.terminal.display import Display
+        from threedswap_ns.training.device import choose_device
         from threedswap_ns.training.job import Job, Order
         from threedswap_ns.training.options import SwapOptions
 

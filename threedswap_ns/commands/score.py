@@ -69,11 +69,11 @@ class Score(OnRun):
         check_range("--views", self.views, 1, 200)
 
         from threedswap_ns.geometry.poses import spread_out
-        from threedswap_ns.host import choose_device
         from threedswap_ns.images import write_sheet
         from threedswap_ns.run.folder import find_checkpoint, read_run
         from threedswap_ns.scoring.networks import load_clip, load_dinov2, load_lpips
         from threedswap_ns.scoring.report import Scoring
+        from threedswap_ns.training.device import choose_device
         from threedswap_ns.writing import write_files
 
         device = choose_device(self.device)

@@ -42,22 +42,21 @@ def _present(y: int, x: int, planes: Array, camera: Array, background: Array, fa
 
 
 @inlined
-def _look_up_normals(y: int, planes: Array, normals: Array, shown: Array) -> None:
+def _look_up_normal(pixel: int, planes: Array, normals: Array, shown: Array) -> None:
     """A blend of surfels' normals leans toward the camera, and has none of the fine detail."""
-    side = np.float32(normals.shape[0])
-    for x in range(planes.shape[2]):
-        if planes[at.MASK, y, x] > HALF and planes[at.UV, y, x] > ZERO:
-            u, v = planes[at.UV, y, x] * side - HALF, planes[at.UV + 1, y, x] * side - HALF
-            u, v = min(max(u, ZERO), side - _LAST), min(max(v, ZERO), side - _LAST)
-            column, row = int(u), int(v)
-            u, v = u - np.float32(column), v - np.float32(row)
-            upper, lower = normals[row], normals[row + 1]
-            first = plus(times(triple(upper, column, 0), ONE - u), triple(upper, column + 1, 0), u)
-            second = plus(times(triple(lower, column, 0), ONE - u), triple(lower, column + 1, 0), u)
-            normal = plus(times(first, ONE - v), second, v)
-            shrink = HALF / math.sqrt(dot(normal, normal) + _TINY)
-            for c in range(3):
-                shown[4 + c, y, x] = (normal[c] * shrink + HALF) * planes[at.ALPHA, y, x]
+    if planes[at.MASK, pixel] > HALF and planes[at.UV, pixel] > ZERO:
+        side = np.float32(normals.shape[0])
+        u, v = planes[at.UV, pixel] * side - HALF, planes[at.UV + 1, pixel] * side - HALF
+        u, v = min(max(u, ZERO), side - _LAST), min(max(v, ZERO), side - _LAST)
+        column, row = int(u), int(v)
+        u, v = u - np.float32(column), v - np.float32(row)
+        upper, lower = normals[row], normals[row + 1]
+        first = plus(times(triple(upper, column, 0), ONE - u), triple(upper, column + 1, 0), u)
+        second = plus(times(triple(lower, column, 0), ONE - u), triple(lower, column + 1, 0), u)
+        normal = plus(times(first, ONE - v), second, v)
+        shrink = HALF / math.sqrt(dot(normal, normal) + _TINY)
+        for c in range(3):
+            shown[4 + c, pixel] = (normal[c] * shrink + HALF) * planes[at.ALPHA, pixel]
 
 
 def model_outputs(
@@ -69,6 +68,6 @@ def model_outputs(
     shown = planes.new_empty(sum(_CHANNELS.values()), camera.height, camera.width)
     for_pixels(_present, planes, pack_camera(camera), background.to(planes), float(picture.depth.max()), shown)
     if isinstance(scene, Scene) and scene.normals is not None:
-        launch(_look_up_normals, camera.height, planes, scene.normals, shown)
+        launch(_look_up_normal, camera.height * camera.width, planes.flatten(1), scene.normals, shown.flatten(1))
     parts = torch.split(shown, list(_CHANNELS.values()))
     return {name: part.permute(1, 2, 0) for name, part in zip(_CHANNELS, parts, strict=True)}

@@ -74,7 +74,7 @@ def _descend(
     spans: Array,
     grads: Array,
     state: Array,
-    rates: Array,
+    rates: tuple[Real, ...],
 ) -> None:
     if not has_gradient(i, spans, grads):
         return
@@ -113,4 +113,4 @@ def descend(
 ) -> None:
     """Move the first `rows` of the surfels that were drawn, in place."""
     view = drawn.uv_maps, drawn.camera, drawn.harmonics[0], drawn.records, drawn.spans
-    launch(_descend, rows, *vars(drawn.surfels).values(), *view, grads, state, state.new_tensor(rates))
+    launch(_descend, rows, *vars(drawn.surfels).values(), *view, grads, state, tuple(map(np.float32, rates)))

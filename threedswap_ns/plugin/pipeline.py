@@ -15,7 +15,6 @@ import torch
 from nerfstudio.pipelines.base_pipeline import Pipeline, VanillaPipeline
 
 from threedswap_ns.errors import UserError
-from threedswap_ns.host import choose_device
 from threedswap_ns.plugin.config import TexturePipelineConfig
 from threedswap_ns.plugin.datamanager import PhotoDataManager
 from threedswap_ns.plugin.dataset import SCENE_BOX
@@ -23,6 +22,7 @@ from threedswap_ns.plugin.model import TextureModel
 from threedswap_ns.process import tune_process
 from threedswap_ns.run.saved import SavedRun
 from threedswap_ns.terminal.messages import refusing, show_log
+from threedswap_ns.training.device import choose_device
 from threedswap_ns.training.job import Job
 from threedswap_ns.training.options import SwapOptions
 from threedswap_ns.viewer.hook import PanelHook

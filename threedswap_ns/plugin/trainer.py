@@ -10,7 +10,6 @@ import torch
 from nerfstudio.engine.trainer import Trainer
 
 from threedswap_ns.errors import UserError
-from threedswap_ns.host import choose_device
 from threedswap_ns.plugin import options
 from threedswap_ns.plugin.config import RunConfig
 from threedswap_ns.plugin.dataparser import open_capture
@@ -21,6 +20,7 @@ from threedswap_ns.run.saved import SavedRun
 from threedswap_ns.terminal.display import Display
 from threedswap_ns.terminal.messages import refusing
 from threedswap_ns.terminal.stopping import StoppedError, Stopper
+from threedswap_ns.training.device import choose_device
 from threedswap_ns.training.job import Job
 from threedswap_ns.viewer.access import admit_own_pages_only
 from threedswap_ns.viewer.icons import list_icons_once

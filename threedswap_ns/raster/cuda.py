@@ -1,4 +1,8 @@
-"""The CUDA driver: a block for each 16×16 tile and a thread for each pixel, over the same hits as the CPU's."""
+"""The CUDA driver: a thread for each pixel, over the same hits as the CPU's.
+
+Each warp has a block of pixels, and goes through its tile's list alone. So it skips the surfels that miss the block,
+stops when the block is opaque, and never waits for another warp.
+"""
 
 import numpy as np
 import torch
@@ -10,52 +14,49 @@ from threedswap_ns.raster import hit as hits
 from threedswap_ns.raster import layout as at
 from threedswap_ns.raster import lookup
 from threedswap_ns.raster.cuda_launch import SIMULATED, run
-from threedswap_ns.raster.kernel import Array, inlined, launch
+from threedswap_ns.raster.cuda_tiles import TILE, tile_lists
+from threedswap_ns.raster.cuda_warp import ALIGNMENT, WARP, WARP_WIDTH, add_from_warp, ballot, sync_warp
+from threedswap_ns.raster.kernel import Array, inlined
 from threedswap_ns.raster.lanes import HALF, ONE, ZERO, Real
 from threedswap_ns.raster.memory import texel_index
 from threedswap_ns.raster.vectors import Triple, plus
 
-TILE = 8 if SIMULATED else 16
-_BATCH = TILE * TILE
-_COLUMNS = at.REACH + 1
-_WARP = 0xFFFFFFFF
-
-
-@inlined
-def _tiles(spans: Array, i: int) -> tuple[int, int, int, int]:
-    right, bottom = (spans[i, at.RIGHT] + TILE - 1) // TILE, (spans[i, at.BOTTOM] + TILE - 1) // TILE
-    return spans[i, at.LEFT] // TILE, spans[i, at.TOP] // TILE, right, bottom
-
-
-@inlined
-def _count_pairs(i: int, spans: Array, counts: Array) -> None:
-    left, top, right, bottom = _tiles(spans, i)
-    counts[i] = (right - left) * (bottom - top)
-
-
-@inlined
-def _list_pairs(i: int, spans: Array, depth_bits: Array, ends: Array, columns: int, keys: Array, owners: Array) -> None:
-    left, top, right, bottom = _tiles(spans, i)
-    pair = ends[i]
-    for row in range(top, bottom):
-        for column in range(left, right):
-            pair -= 1
-            keys[pair], owners[pair] = np.int64(row * columns + column) << 32 | np.int64(depth_bits[i, at.DEPTH]), i
+_WARPS = 1 if SIMULATED else 2
+"""Side by side in a block of threads."""
+_BATCH, _WARP_HEIGHT = _WARPS * WARP, WARP // WARP_WIDTH
+_LEVEL_SIZE, _COLUMNS = at.REACH + 1, 28
+"""A row of a batch is a record and then its level's side. It is padded so that it is read four floats at a time."""
 
 
 @cuda.jit(device=True, fastmath=True)
-def _load_batch(records: Array, spans: Array, owners: Array, first: int, end: int, batch: Array, levels: Array) -> None:
-    """Each thread of the block fetches one surfel."""
-    thread = cuda.threadIdx.y * TILE + cuda.threadIdx.x
-    if first + thread < end:
-        i = owners[first + thread]
-        for column in range(_COLUMNS):
-            batch[thread, column] = records[i, column]
-        levels[thread, 0], levels[thread, 1] = spans[i, at.LEVEL_SIZE], i
-    cuda.syncthreads()
+def _place(image: Array) -> tuple[int, int, int, int, int]:
+    """The top and left of this warp's block, the row and column of this thread's pixel, and their tile."""
+    top, left = cuda.blockIdx.y * _WARP_HEIGHT, (cuda.blockIdx.x * _WARPS + cuda.threadIdx.y) * WARP_WIDTH
+    tile = top // TILE * ((image.shape[2] + TILE - 1) // TILE) + left // TILE
+    return top, left, top + cuda.threadIdx.x // WARP_WIDTH, left + cuda.threadIdx.x % WARP_WIDTH, tile
 
 
-@cuda.jit(fastmath=True)
+@cuda.jit(device=True, fastmath=True)
+def _load_batch(
+    records: Array, spans: Array, owners: Array, first: int, end: int, top: int, left: int, batch: Array, rows: Array
+) -> tuple[int, int]:
+    """Each thread tries one surfel. Those that reach the warp's block are copied, in order, to this range of slots."""
+    lane, i, reaches = cuda.threadIdx.x, np.uint32(0), False
+    if first + lane < end:
+        i = np.uint32(owners[first + lane])
+        across = (spans[i, at.LEFT] < left + WARP_WIDTH) & (spans[i, at.RIGHT] > left)
+        reaches = across & (spans[i, at.TOP] < top + _WARP_HEIGHT) & (spans[i, at.BOTTOM] > top)
+    chosen, start = np.uint32(ballot(reaches)), cuda.threadIdx.y * WARP
+    sync_warp()
+    if reaches:
+        slot = start + cuda.popc(np.uint32(chosen & ((1 << lane) - 1)))
+        for column in range(_LEVEL_SIZE):
+            batch[slot, column] = records[i, column]
+        batch[slot, _LEVEL_SIZE], rows[slot] = spans[i, at.LEVEL_SIZE], i
+    sync_warp()
+    return start, start + cuda.popc(chosen)
+
+
 def blend_kernel(
     records: Array,
     spans: Array,
@@ -67,25 +68,24 @@ def blend_kernel(
     bundles: Array,
     image: Array,
 ) -> None:
-    batch = cuda.shared.array((_BATCH, _COLUMNS), np.float32)
-    levels = cuda.shared.array((_BATCH, 2), np.int32)
-    column, row = cuda.grid(2)
-    tile, inside = cuda.blockIdx.y * cuda.gridDim.x + cuda.blockIdx.x, row < image.shape[1] and column < image.shape[2]
+    batch = cuda.shared.array((_BATCH, _COLUMNS), np.float32, alignment=ALIGNMENT)
+    rows = cuda.shared.array(_BATCH, np.uint32)
+    top, left, row, column, tile = _place(image)
+    inside = row < image.shape[1] and column < image.shape[2]
     x, y, transmittance = np.float32(column) + HALF, np.float32(row) + HALF, ONE if inside else ZERO
     color = normal = others = (ZERO, ZERO, ZERO)
     median, uv, bundle = ZERO, (ZERO, ZERO), (ZERO, ZERO, np.float32(side), ZERO, ZERO, ZERO)
-    for first in range(starts[tile], starts[tile + 1], _BATCH):
-        if cuda.syncthreads_count(np.int32(transmittance > at.MIN_TRANSMITTANCE)) == 0:
+    for first in range(starts[tile], starts[tile + 1], WARP):
+        if not ballot(transmittance > at.MIN_TRANSMITTANCE):
             break
-        _load_batch(records, spans, owners, first, starts[tile + 1], batch, levels)
-        for k in range(min(_BATCH, starts[tile + 1] - first)):
-            if transmittance <= at.MIN_TRANSMITTANCE:
-                break
+        start, end = _load_batch(records, spans, owners, first, starts[tile + 1], top, left, batch, rows)
+        for slot in range(start, end):
+            k = np.uint32(slot)
             surfel = hits.read_surfel(batch, k)
             hit = hits.intersect(surfel, x, y, transmittance)
             if not hit.lands:
                 continue
-            weight, size = hits.coverage(surfel, hits.falloff(hit)) * transmittance, np.float32(levels[k, 0])
+            weight, size = hits.coverage(surfel, hits.falloff(hit)) * transmittance, batch[k, _LEVEL_SIZE]
             if size > ZERO:
                 u, v = lookup.hit_uv(surfel, hit)
                 bundle, alone = lookup.join(bundle, u, v, size, weight, reach)
@@ -113,31 +113,6 @@ def blend_kernel(
             image[plane, row, column] = planes[plane]
 
 
-if SIMULATED:
-    # The simulator has no warps, so every thread adds for itself.
-
-    @cuda.jit(device=True)
-    def _any_in_warp(condition: bool) -> bool:
-        return condition
-
-    @cuda.jit(device=True)
-    def _add_from_warp(grads: Array, i: int, column: int, value: Real) -> None:
-        cuda.atomic.add(grads, (i, column), value)
-
-else:
-
-    @cuda.jit(device=True, fastmath=True)
-    def _any_in_warp(condition: bool) -> bool:
-        return cuda.any_sync(_WARP, condition)
-
-    @cuda.jit(device=True, fastmath=True)
-    def _add_from_warp(grads: Array, i: int, column: int, value: Real) -> None:
-        for level in range(5):
-            value += cuda.shfl_down_sync(_WARP, value, 16 >> level)
-        if cuda.laneid == 0:
-            cuda.atomic.add(grads, (i, column), value)
-
-
 @cuda.jit(device=True, fastmath=True)
 def _send_back(grad_texels: Array, side: int, u: Real, v: Real, size: Real, weight: Real, grad: Triple) -> None:
     """Add a look-up's gradient to the texture's, if that is wanted."""
@@ -155,7 +130,6 @@ def _pixel(image: Array, row: int, column: int) -> hits.Reals:
     return p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7], p[8], p[9]
 
 
-@cuda.jit(fastmath=True)
 def blend_backward_kernel(
     records: Array,
     spans: Array,
@@ -170,10 +144,10 @@ def blend_backward_kernel(
     grads: Array,
     grad_texels: Array,
 ) -> None:
-    batch = cuda.shared.array((_BATCH, _COLUMNS), np.float32)
-    levels = cuda.shared.array((_BATCH, 2), np.int32)
-    column, row = cuda.grid(2)
-    tile, inside = cuda.blockIdx.y * cuda.gridDim.x + cuda.blockIdx.x, row < image.shape[1] and column < image.shape[2]
+    batch = cuda.shared.array((_BATCH, _COLUMNS), np.float32, alignment=ALIGNMENT)
+    rows = cuda.shared.array(_BATCH, np.uint32)
+    top, left, row, column, tile = _place(image)
+    inside = row < image.shape[1] and column < image.shape[2]
     x, y, transmittance = np.float32(column) + HALF, np.float32(row) + HALF, ONE if inside else ZERO
     # A thread outside the image has no transmittance, so it adds nothing, but it takes part in its warp's sums.
     row, column = min(row, image.shape[1] - 1), min(column, image.shape[2] - 1)
@@ -185,16 +159,17 @@ def blend_backward_kernel(
         bundle = kept[0], kept[1], kept[2], kept[3], kept[4], kept[5]
         (u, v), shared = lookup.mean_uv(bundle), lookup.bundle_worth(texels, side, bundle, grad[0:3])
         _send_back(grad_texels, side, u, v, bundle[lookup.SIZE], bundle[lookup.WEIGHT], grad[0:3])
-    for first in range(starts[tile], starts[tile + 1], _BATCH):
-        if cuda.syncthreads_count(np.int32(transmittance > at.MIN_TRANSMITTANCE)) == 0:
+    for first in range(starts[tile], starts[tile + 1], WARP):
+        if not ballot(transmittance > at.MIN_TRANSMITTANCE):
             break
-        _load_batch(records, spans, owners, first, starts[tile + 1], batch, levels)
-        for k in range(min(_BATCH, starts[tile + 1] - first)):
+        start, end = _load_batch(records, spans, owners, first, starts[tile + 1], top, left, batch, rows)
+        for slot in range(start, end):
+            k = np.uint32(slot)
             surfel = hits.read_surfel(batch, k)
             hit = hits.intersect(surfel, x, y, transmittance)
-            if not _any_in_warp(hit.lands):
+            if not ballot(hit.lands):
                 continue
-            size, i, gaussian = np.float32(levels[k, 0]), levels[k, 1], hits.falloff(hit)
+            size, gaussian, mapping = batch[k, _LEVEL_SIZE], hits.falloff(hit), (ZERO, ZERO, ZERO, ZERO, ZERO, ZERO)
             weight, worth, gu, gv = hits.coverage(surfel, gaussian) * transmittance, ZERO, ZERO, ZERO
             if size > ZERO:
                 u, v = lookup.hit_uv(surfel, hit)
@@ -203,17 +178,13 @@ def blend_backward_kernel(
                     worth, gs, gt = lookup.sample_worth(texels, side, u, v, size, grad[0:3])
                     _send_back(grad_texels, side, u, v, size, weight, grad[0:3])
                 mapping, gu, gv = lookup.hit_uv_backward(surfel, hit, weight * gs, weight * gt)
-                for place in range(6):
-                    _add_from_warp(grads, i, at.S + place, mapping[place])
             main, extra, behind = hits.hit_backward(surfel, hit, gaussian, transmittance, behind, worth, gu, gv, grad)
-            both = main + extra
-            for place in range(at.S):
-                _add_from_warp(grads, i, place, both[place])
+            add_from_warp(grads, rows[k], main + extra + mapping)
             transmittance -= weight
 
 
 def _grid(image: Tensor) -> tuple[int, int]:
-    return -(-image.shape[2] // TILE), -(-image.shape[1] // TILE)
+    return -(-image.shape[2] // (_WARPS * WARP_WIDTH)), -(-image.shape[1] // _WARP_HEIGHT)
 
 
 def texture_copies() -> int:
@@ -227,17 +198,9 @@ def blend(
     image: Float[Tensor, "planes h w"],
     faintest: float,
 ) -> tuple[Tensor, ...]:
-    """As the CPU's, but every hit gets its gradient. Only the number of pairs comes back to the host."""
-    columns, rows = _grid(image)
-    counts = spans.new_empty(len(spans), dtype=torch.int64)
-    launch(_count_pairs, len(spans), spans, counts)
-    keys = counts.new_empty(int(counts.sum()))
-    owners = torch.empty_like(keys, dtype=torch.int32)
-    launch(_list_pairs, len(spans), spans, records.view(torch.int32), counts.cumsum(0), columns, keys, owners)
-    keys, order = keys.sort(stable=True)
-    starts, owners = torch.searchsorted(keys, torch.arange(columns * rows + 1, device=keys.device) << 32), owners[order]
-    kept = starts, owners, image.new_empty(lookup.BUNDLE, *image.shape[1:])
-    run(blend_kernel, (columns, rows), (TILE, TILE), records, spans, *texture, *kept, image)
+    """As the CPU's, but every hit gets its gradient."""
+    kept = *tile_lists(records, spans, image.shape[2], image.shape[1]), image.new_empty(lookup.BUNDLE, *image.shape[1:])
+    run(blend_kernel, _grid(image), (WARP, _WARPS), records, spans, *texture, *kept, image)
     return kept
 
 
@@ -252,17 +215,6 @@ def blend_backward(
 ) -> Float[Tensor, "n record"]:
     """As the CPU's, but the order of the sums varies from run to run."""
     grads, grad_texels = torch.zeros_like(records), copies.flatten(0, 1)
-    run(
-        blend_backward_kernel,
-        _grid(image),
-        (TILE, TILE),
-        records,
-        spans,
-        *texture,
-        *kept,
-        image,
-        grad_image,
-        grads,
-        grad_texels,
-    )
+    drawn = records, spans, *texture, *kept, image
+    run(blend_backward_kernel, _grid(image), (WARP, _WARPS), *drawn, grad_image, grads, grad_texels)
     return grads

@@ -1,12 +1,9 @@
 """Run one Python function as a threaded CPU kernel or as a CUDA kernel, on torch's tensors."""
 
-import hashlib
-import inspect
 import threading
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numba
@@ -16,8 +13,7 @@ from numba.core import cgutils, event
 from numba.extending import intrinsic, overload
 from torch import Tensor
 
-from threedswap_ns.progress import log
-from threedswap_ns.raster.shared import INLINED, kernel_arguments
+from threedswap_ns.raster.shared import INLINED, announce_compiling, kernel_arguments, source_digest
 from threedswap_ns.raster.threads import for_items, start_threads
 
 Array = Any
@@ -54,21 +50,11 @@ def scratch(context: Any, size: Any, dtype: Any) -> Any:
     return types.CPointer(dtype.dtype)(size, dtype), build
 
 
-@cache
-def _source_digest(folder: Path) -> str:
-    paths = (path for path in sorted(folder.glob("*.py")) if not path.name.startswith(("cuda", "camera", "render")))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
-
-
 class _Announcer(event.Listener):
     """Explains the first wait. Numba tells its listeners of a compilation, and not of a load from its cache."""
 
-    announced = False
-
     def on_start(self, _: Any) -> None:
-        if not _Announcer.announced:
-            _Announcer.announced = True
-            log.info("Compiling kernels. This happens once, and the result is cached.")
+        announce_compiling()
 
     def on_end(self, _: Any) -> None:
         pass
@@ -77,10 +63,7 @@ class _Announcer(event.Listener):
 @cache
 def _cpu_driver(body: Callable[..., None], strip: int) -> Any:
     # Numba's cache watches only the driver's own file, but it keys on what the driver closes over.
-    digest = (
-        _source_digest(Path(__file__).parent) + hashlib.sha256(Path(inspect.getfile(body)).read_bytes()).hexdigest()
-    )
-    version = int(digest[:7], 16) ^ int(digest[-7:], 16)
+    version = int(source_digest(body, cuda=False)[:15], 16)
 
     def driver(share_out: int, workers: int, count: int, args: tuple[Any, ...]) -> int:
         for_items(share_out, workers, count, body, strip, args)
@@ -106,7 +89,7 @@ def launch_cpu(body: Callable[..., None], count: int, *args: Any, strip: int = 0
         numba.set_num_threads(workers)
         driver = _cpu_driver(body, strip)
         with nullcontext() if driver.overloads else event.install_listener("numba:compile", _Announcer()):
-            driver(share_out.address, workers, count, kernel_arguments(args, Tensor.numpy))
+            driver(share_out.address, workers, count, kernel_arguments(args))
 
 
 def launch(body: Callable[..., None], count: int, *args: Any) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from importlib import import_module
 from typing import Any
 
@@ -116,10 +117,16 @@ class RenderOutputs:
         return self.planes[at.UV : at.UV + 2].detach().permute(1, 2, 0)
 
 
+@lru_cache(maxsize=4096)
+def _intrinsics(values: tuple[float, ...], dtype: torch.dtype, device: torch.device) -> Float[Tensor, "1 4"]:
+    """Kept, because a copy to a GPU waits for all the work before it."""
+    return torch.tensor([values], dtype=dtype, device=device)
+
+
 def pack_camera(camera: Camera) -> Float[Tensor, "16"]:
     """A camera as kernels read it."""
-    intrinsics = camera.viewmat.new_tensor([camera.fx, camera.fy, camera.cx, camera.cy])
-    return torch.cat([camera.viewmat[:3].flatten(), intrinsics])
+    intrinsics = _intrinsics((camera.fx, camera.fy, camera.cx, camera.cy), camera.viewmat.dtype, camera.viewmat.device)
+    return torch.cat([camera.viewmat[:3], intrinsics]).flatten()
 
 
 def _driver(tensor: Tensor) -> Any:

@@ -53,6 +53,16 @@ def _rms_step(texel: int, colors: Array, grads: Array, squares: Array, rate: Rea
             colors[texel, c] = min(max(colors[texel, c] - step * grad[c], ZERO), ONE)
 
 
+def step_texture(
+    texture: Float[Tensor, "size size 3"],
+    grads: Float[Tensor, "texels 3"],
+    squares: Float[Tensor, "texels 2"],
+    rate: float,
+    floor: float,
+) -> None:
+    launch(_rms_step, len(grads), texture.view(-1, 3), grads, squares, rate, floor)
+
+
 class TextureFit(GeometryFit):
     fade, object_share = 0.01, 1.0
 
@@ -102,8 +112,7 @@ class TextureFit(GeometryFit):
                 math.sqrt(3) * TEXTURE_RATE * settling(step / self.steps),
                 (FAINT_TEXEL / self._pixels) ** 2 / 3,
             )
-            colors = self.texture.view(-1, 3)
-            launch(_rms_step, len(colors), colors, self._mipmap.take_gradient(self._grads), self.squares, rate, floor)
+            step_texture(self.texture, self._mipmap.take_gradient(self._grads), self.squares, rate, floor)
             self._mipmap.fill(self.texture)
         if step % _CLEAR_EVERY == 0:
             self.surfels.opacities[overlaid(self._start.surface, self.surfels.means)] = HIDDEN

@@ -86,6 +86,18 @@ def _integrate(
         volume[i, j, k, _WEIGHT] += weight
 
 
+def integrate(
+    volume: Float[Tensor, "x y z sums"],
+    planes: Float[Tensor, "planes h w"],
+    camera: Camera,
+    corner: Float[Tensor, "3"],
+    voxel: float,
+    band: float,
+) -> None:
+    """Add one view to the volume, whose first voxel is at `corner`."""
+    launch(_integrate, volume.shape[0] * volume.shape[1], volume, planes, pack_camera(camera), corner, voxel, band)
+
+
 def _object_bounds(surfels: Surfels, labels: Float[Tensor, "n"], cameras: Sequence[Camera]) -> Float[Tensor, "2 3"]:
     seen = []
     for camera in cameras[:: max(1, len(cameras) // _BOUNDS_VIEWS)]:
@@ -161,14 +173,5 @@ def fuse(
         progress("Fusing the surface", done / len(cameras))
         camera = whole.cropped(*whole.box_round(corners, 1))
         planes = render(surfels, camera, labels=labels, sh_degree=0).planes
-        launch(
-            _integrate,
-            volume.shape[0] * volume.shape[1],
-            volume,
-            planes,
-            pack_camera(camera),
-            low,
-            voxel,
-            _BAND * voxel,
-        )
+        integrate(volume, planes, camera, low, voxel, _BAND * voxel)
     return _closed(volume.permute(3, 0, 1, 2).contiguous().cpu().numpy()).placed(voxel, low.double().cpu().numpy())

@@ -92,6 +92,20 @@ def _add_view(
     sums[i, _SQUARE] += weight * slope * slope
 
 
+def add_view(
+    sums: Float[Tensor, "n 5"],
+    points: Float[Tensor, "n 3"],
+    normals: Float[Tensor, "n 3"],
+    means: Float[Tensor, "n"],
+    image: Float[Tensor, "h w"],
+    depth: Float[Tensor, "h w"],
+    camera: Camera,
+    pixel: float,
+    trust: float,
+) -> None:
+    launch(_add_view, len(points), sums, points, normals, means, image, depth, pack_camera(camera), pixel, trust)
+
+
 @dataclass(frozen=True, eq=False)
 class _View:
     """A photo, cropped round the object."""
@@ -155,13 +169,13 @@ def refine(mesh: Mesh, surfels: Surfels, photos: Sequence[Photo], pixel: float, 
     shifts = np.zeros(len(start), np.float32)
     for done, (blur, steps) in enumerate(_ROUNDS):
         progress("Carving the detail", done / len(_ROUNDS))
-        images = [(view.contrast(blur), view.depth, pack_camera(view.camera)) for view in views]
+        images = [(view.contrast(blur), view.depth, view.camera) for view in views]
         means = start.new_zeros(len(start))
         for _ in range(steps):
             points = start + normals * (pixel * torch.from_numpy(shifts).to(start))[:, None]
             sums = start.new_zeros(len(start), 5)
             for image, trust in zip(images, trusts, strict=True):
-                launch(_add_view, len(start), sums, points, normals, means, *image, pixel, trust)
+                add_view(sums, points, normals, means, *image, pixel, trust)
             weight, value, slope, product, square = sums.T
             means = value / weight.clamp(min=1e-6)
             pull, hold = (
