@@ -38,6 +38,18 @@ def test_a_tone_that_follows_the_pose_is_left_to_the_scene(scene):
     assert measure_gains(scene.surfels, photos).log().abs().max() < 0.02
 
 
+def test_a_tone_that_a_camera_s_meter_would_choose_is_left_to_the_scene(scene):
+    """Nearer views are fuller, so they are darkened. Their distances have no order, and noise is on top."""
+    random = torch.Generator().manual_seed(2)
+    zooms, noise = (0.25 * torch.randn(60, generator=random)).exp(), 0.1 * torch.randn(60, generator=random)
+    views = [replace(c, fx=c.fx * zoom, fy=c.fy * zoom) for c, zoom in zip(cameras(60), zooms.tolist(), strict=True)]
+    metered = -0.3 * torch.stack([scene.render(camera).rgb.mean() for camera in views]).log()
+    metered, noise = metered - metered.mean(), noise - noise.mean()
+    photos = photos_of(scene, views, lambda index, rgb: rgb * (metered + noise)[index].exp())
+    left = measure_gains(scene.surfels, photos).log()[:, 1] - noise
+    assert metered.std() > 0.08 and left.std() < 0.4 * metered.std()
+
+
 def test_a_turned_pose_comes_back(scene):
     photos, turn = photos_of(scene, cameras(4, size=240)), torch.eye(4)
     turn[:3, :3] = torch.from_numpy(Rotation.from_rotvec([0.2, -0.3, 0.3], degrees=True).as_matrix())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -41,6 +42,14 @@ class Photo(Viewpoint):
         """Some of this photo's bytes, in [0, 1] and on its camera's device."""
         return planes.to(self.camera.viewmat.device).float().mul_(1 / 255)
 
+    def uploaded(self) -> Photo:
+        """With its bytes on its camera's device, for work that reads them several times."""
+        return self._with(self.camera, lambda planes: planes.to(self.camera.viewmat.device, non_blocking=True))
+
+    def _with(self, camera: Camera, change: Callable[[Tensor], Tensor]) -> Photo:
+        usable, normals = (None if planes is None else change(planes) for planes in (self.usable, self.normals))
+        return Photo(self.name, camera, change(self.pixels), usable, normals)
+
     @property
     def rgb(self) -> Float[Tensor, "h w 3"]:
         return self.floats(self.pixels[:3]).permute(1, 2, 0)
@@ -64,30 +73,17 @@ class Photo(Viewpoint):
             return self
         drawn, shown = self.camera.box_round(points, margin), self._extent
         left, top = (max(0, min(drawn[k], shown[k] - margin)) for k in (0, 1))
-        right, bottom = (max(drawn[k], shown[k] + margin) for k in (2, 3))
-        pixels, usable, normals = (
-            None if planes is None else planes[:, top:bottom, left:right].contiguous()
-            for planes in (self.pixels, self.usable, self.normals)
-        )
-        assert pixels is not None
-        camera = self.camera.cropped(left, top, left + pixels.shape[2], top + pixels.shape[1])
-        return Photo(self.name, camera, pixels, usable, normals)
+        size = self.camera.width, self.camera.height
+        right, bottom = (min(size[k - 2], max(drawn[k], shown[k] + margin)) for k in (2, 3))
+        camera = self.camera.cropped(left, top, right, bottom)
+        return self._with(camera, lambda planes: planes[:, top:bottom, left:right].contiguous())
 
     def reduced(self, factor: int) -> Photo:
         """The same photo with `factor` times fewer pixels each way."""
         size = max(1, self.camera.height // factor), max(1, self.camera.width // factor)
-
-        def shrink(planes: Tensor | None) -> Tensor | None:
-            return (
-                None
-                if planes is None
-                else F.interpolate(planes[None], size, mode="bilinear", antialias=True)[0].contiguous()
-            )
-
-        pixels = shrink(self.pixels)
-        assert pixels is not None
-        return Photo(
-            self.name, self.camera.resized(size[1], size[0]), pixels, shrink(self.usable), shrink(self.normals)
+        return self._with(
+            self.camera.resized(size[1], size[0]),
+            lambda planes: F.interpolate(planes[None], size, mode="bilinear", antialias=True)[0].contiguous(),
         )
 
 

@@ -34,8 +34,8 @@ class Calibration:
         self._photos, self._distance = photos, viewing_distance([photo.camera for photo in photos])
         like = photos[0].camera.viewmat
         self.gains: dict[str, Float[Tensor, "3"]] = {photo.name: like.new_ones(3) for photo in photos}
-        self.twists: dict[str, Float[Tensor, "6"]] = {photo.name: like.new_zeros(6) for photo in photos}
-        """As `Comparison.misalignment` gives them."""
+        self.twists: dict[str, Float[Tensor, "6"]] = {photo.name: torch.zeros(6) for photo in photos}
+        """As `Comparison.misalignment` gives them, on the host."""
         self._habit = like.new_zeros(1, 1, _HABIT_SIDE, _HABIT_SIDE)
 
     def measure_exposure(self, surfels: Surfels) -> None:
@@ -52,8 +52,9 @@ class Calibration:
 
     def camera(self, photo: Photo) -> Camera:
         turn, shift = self.twists[photo.name].split(3)
-        rates = torch.cat([torch.linalg.cross(torch.eye(3).to(turn), turn[None]), self._distance * shift[:, None]], 1)
-        return replace(photo.camera, viewmat=F.pad(rates, (0, 0, 0, 1)).matrix_exp() @ photo.camera.viewmat)
+        rates = torch.cat([torch.linalg.cross(torch.eye(3), turn[None]), self._distance * shift[:, None]], 1)
+        motion = F.pad(rates, (0, 0, 0, 1)).matrix_exp().to(photo.camera.viewmat, non_blocking=True)
+        return replace(photo.camera, viewmat=motion @ photo.camera.viewmat)
 
     def posed(self, photo: Photo) -> Photo:
         return replace(photo, camera=self.camera(photo))

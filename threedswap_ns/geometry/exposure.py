@@ -14,6 +14,8 @@ from threedswap_ns.raster.render import Surfels, render
 
 _SIDE, _POINTS = 96, 6000
 """About the longer side at which the photos are compared, and at how many points in all."""
+_SPARSE = 4
+"""A photo's brightness is that of every so many pixels."""
 _DEPTH_SLACK = 0.06
 """The share of its depth by which a point may be off a photo's surface and count as seen."""
 _DARKEST, _BRIGHTEST = 0.08, 0.92
@@ -24,6 +26,8 @@ _DOUBT = 0.5
 """The weight, in points, that draws a gain toward one."""
 _REACHES, _ROUGHNESSES = (0.5, 1.0, 2.0), (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 100.0)
 """The Gaussian processes that are tried: how far a trend reaches, in radians, and the variance left over its own."""
+_METERINGS = 0.0, 1.0, 10.0
+"""And the variance, over its own, of a part in proportion to how bright the view is."""
 
 
 def _sightings(surfels: Surfels, photos: Sequence[Photo]) -> tuple[Float[Tensor, "3 n p"], Float[Tensor, "3 n p"]]:
@@ -61,7 +65,7 @@ def _offsets(logs: Float[Tensor, "3 n p"], shown: Float[Tensor, "3 n p"]) -> Flo
 
 
 def _without_trend(offsets: Float[Tensor, "n 3"], photos: Sequence[Photo]) -> Float[Tensor, "n 3"]:
-    """Less what a photo's pose predicts, by the likeliest Gaussian process.
+    """Less what a view predicts, by its pose and as a camera's meter would, in the likeliest Gaussian process.
 
     No photo can tell that part from the scene's own sheen, and a new view should have it too.
     """
@@ -69,7 +73,12 @@ def _without_trend(offsets: Float[Tensor, "n 3"], photos: Sequence[Photo]) -> Fl
     eyes, axes = torch.stack([c.position for c in cameras]), torch.stack([c.rotation[2] for c in cameras])
     places = torch.cat([eyes / viewing_distance(cameras), F.normalize(axes, dim=-1)], 1).double()
     gaps, options = torch.cdist(places, places).square() / 2, []
-    spectra = [torch.linalg.eigh((-gaps / (2 * reach**2)).exp()) for reach in _REACHES]
+    means = torch.stack([photo.floats(photo.pixels[:3, ::_SPARSE, ::_SPARSE]).mean() for photo in photos])
+    brightness = means.clamp(min=_DARKEST / 10).log() - values.mean(1)
+    brightness = F.normalize(brightness - brightness.mean(), dim=0)
+    metered = len(values) * brightness[:, None] * brightness
+    kernels = ((-gaps / (2 * reach**2)).exp() + share * metered for reach, share in product(_REACHES, _METERINGS))
+    spectra = map(torch.linalg.eigh, kernels)
     for (variances, modes), roughness in product(spectra, _ROUGHNESSES):
         amounts, totals = modes.T @ values, variances.clamp(min=0)[:, None] + roughness
         surprise = len(values) * ((amounts.square() / totals).mean() + 1e-12).log() + totals.log().sum()

@@ -130,6 +130,7 @@ class GeometryFit:
         photo = coarse(photo) if fraction < COARSE_UNTIL else photo
         photo = calibration.posed(photo) if calibration else photo
         photo = photo.round_object(self.surfels.means[min(step % _SAMPLED, len(self.labels) - 1) :: _SAMPLED], _MARGIN)
+        photo = photo.uploaded()
         degree = 1 + int(2 * fraction / ALL_HARMONICS_FROM)
         drawn = rasterize(
             self.surfels, photo.camera, self._binding(step), labels=self.labels, sh_degree=degree, faintest=FAINTEST

@@ -81,7 +81,7 @@ def blend_kernel(
         start, end = _load_batch(records, spans, owners, first, starts[tile + 1], top, left, batch, rows)
         for slot in range(start, end):
             k = np.uint32(slot)
-            surfel = hits.read_surfel(batch, k)
+            surfel = hits.read_surfel(batch, k)  # type: ignore[arg-type]
             hit = hits.intersect(surfel, x, y, transmittance)
             if not hit.lands:
                 continue
@@ -165,7 +165,7 @@ def blend_backward_kernel(
         start, end = _load_batch(records, spans, owners, first, starts[tile + 1], top, left, batch, rows)
         for slot in range(start, end):
             k = np.uint32(slot)
-            surfel = hits.read_surfel(batch, k)
+            surfel = hits.read_surfel(batch, k)  # type: ignore[arg-type]
             hit = hits.intersect(surfel, x, y, transmittance)
             if not ballot(hit.lands):
                 continue

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import secrets
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -196,7 +197,7 @@ class Job:
             terms, milestone = self._swap_step(self._state.swap, progress, fetch)
         else:
             return {}, False
-        if not sum(terms.values(), torch.zeros(())).isfinite():
+        if not math.isfinite(torch.stack(list(terms.values())).sum()):
             raise UserError("The loss is not finite. Check the capture's poses and intrinsics.")
         return terms, milestone
 

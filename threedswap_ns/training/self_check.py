@@ -5,6 +5,7 @@ from torch import Tensor
 
 from threedswap_ns.capture.photo import Photo
 from threedswap_ns.errors import UserError
+from threedswap_ns.geometry.comparison import Comparison
 from threedswap_ns.geometry.descent import VALUES, descend
 from threedswap_ns.geometry.fit import RATES, fresh_state
 from threedswap_ns.geometry.losses import image_loss
@@ -41,6 +42,7 @@ def sample_step(device: torch.device, count: int = 300, width: int = 53, height:
 
     drawn = rasterize(surfels, camera, TextureBinding(uv_maps, mipmap))
     terms, grad = image_loss(drawn.outputs, photo, Weights(0.1, 0.1, 0.1, 0.1))
+    comparison = Comparison.of(drawn.outputs, photo, texture.new_ones(3))
     copies, state, before = drawn.texel_gradients(), fresh_state(count, texture), surfels.means.clone()
     descend(drawn, drawn.backward(grad, copies), state, RATES, count)
     squares = texture.new_zeros(_TEXTURE_SIDE**2, 2)
@@ -55,6 +57,8 @@ def sample_step(device: torch.device, count: int = 300, width: int = 53, height:
         "depth": drawn.outputs.depth,
         "loss": torch.stack(list(terms.values())),
         "loss's gradient": grad,
+        "comparison": comparison.planes,
+        "pose": comparison.misalignment(torch.ones_like(comparison.planes[0]), 2.0),
         "surfels' gradient": state[:, :VALUES],
         "surfels' means": surfels.means,
         "texture's gradient": squares[:, 0].sqrt(),
