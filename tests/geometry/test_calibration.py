@@ -66,6 +66,15 @@ def test_a_turned_pose_comes_back(scene):
     assert miss() < 0.2
 
 
+def test_a_photo_that_was_not_trained_on_gets_the_error_that_the_others_share(scene):
+    true = photos_of(scene, cameras(5, size=240))
+    *photos, unseen = (replace(photo, camera=replace(photo.camera, cx=photo.camera.cx + 1)) for photo in true)
+    calibration, points = Calibration(photos), scene.surfels.means
+    for photo in photos * 15:
+        calibration.compare(scene.render(calibration.camera(photo)), calibration.posed(photo))
+    assert (calibration.camera(unseen).project(points)[0] - true[-1].camera.project(points)[0]).abs().mean() < 0.15
+
+
 def test_what_passes_by_and_a_shaken_photo_count_for_little(scene):
     photos = photos_of(scene, cameras(4, size=240))
     sharp, picture = photos[0], scene.render(photos[0].camera)

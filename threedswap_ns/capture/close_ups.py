@@ -24,11 +24,9 @@ _READERS = 4
 
 
 def _close_up(frame: Frame, points: Float[Tensor, "n 3"], largest_scale: float, most_pixels: int) -> Frame | None:
-    pixels, depths = frame.camera().project(points)
-    if (ahead := depths > 0).sum() < 2:
+    if (bounds := frame.camera().bounds_of(points, _STRAYS)) is None:
         return None
-    size = pixels.new_tensor(frame.lens.size)
-    low, high = pixels[ahead].quantile(pixels.new_tensor([_STRAYS, 1 - _STRAYS]), dim=0)
+    (low, high), size = bounds, points.new_tensor(frame.lens.size)
     margin = _MARGIN * (high - low).max()
     shares = (torch.stack([low - margin, high + margin]) / size).clamp(0, 1)
     covered = max(float((shares[1] - shares[0]).prod()), 1e-6)

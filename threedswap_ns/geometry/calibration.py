@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
-from threedswap_ns.capture.photo import Photo, to_bytes
+from threedswap_ns.capture.photo import Photo, Viewpoint, to_bytes
 from threedswap_ns.geometry.comparison import Comparison
 from threedswap_ns.geometry.exposure import measure_gains
 from threedswap_ns.geometry.poses import viewing_distance
@@ -50,8 +50,10 @@ class Calibration:
         self.twists = {name: state["twists"].get(name, own).to(own) for name, own in self.twists.items()}
         self._habit.copy_(state["habit"])
 
-    def camera(self, photo: Photo) -> Camera:
-        turn, shift = self.twists[photo.name].split(3)
+    def camera(self, photo: Viewpoint) -> Camera:
+        """One that was not trained on gets the mean correction: the error that the photos share, as of their lens."""
+        twist = self.twists[photo.name] if photo.name in self.twists else torch.stack([*self.twists.values()]).mean(0)
+        turn, shift = twist.split(3)
         rates = torch.cat([torch.linalg.cross(torch.eye(3), turn[None]), self._distance * shift[:, None]], 1)
         motion = F.pad(rates, (0, 0, 0, 1)).matrix_exp().to(photo.camera.viewmat, non_blocking=True)
         return replace(photo.camera, viewmat=motion @ photo.camera.viewmat)

@@ -106,12 +106,11 @@ def _follow(
     """Prompt with what is known of this view, and take the answer that contradicts it least."""
     on, off = (render(surfels, photo.camera, labels=labels, sh_degree=0).mask > _KNOWN for labels in known)
     inside = deep_points(on, _POINTS_ON)
-    if not len(inside):
-        return None
     # Hidden parts count too: they outline where the unknown side must be.
-    pixels, depths = photo.camera.project(surfels.means[known[0] > 0])
-    size = pixels.new_tensor([photo.camera.width, photo.camera.height])
-    low, high = pixels[depths > 0].quantile(pixels.new_tensor([_BOX_STRAYS, 1 - _BOX_STRAYS]), dim=0)
+    bounds = photo.camera.bounds_of(surfels.means[known[0] > 0], _BOX_STRAYS)
+    if not len(inside) or bounds is None:
+        return None
+    (low, high), size = bounds, bounds.new_tensor([photo.camera.width, photo.camera.height])
     box = (
         torch.stack([low - _BOX_MARGIN * (high - low), high + _BOX_MARGIN * (high - low)])
         .clamp(0 * size, size)

@@ -91,6 +91,12 @@ class Camera:
         left, top, right, bottom = torch.cat([low, (pixels.amax(0) + margin).clamp(low + 1, size)]).int().tolist()
         return left, top, right, bottom
 
+    def bounds_of(self, points: Float[Tensor, "n 3"], strays: float) -> Float[Tensor, "2 2"] | None:
+        """The least and greatest pixel coordinates of those ahead, less that share at each end. None if few are."""
+        pixels, depths = self.project(points)
+        pixels = pixels[depths > 0]
+        return pixels.quantile(pixels.new_tensor([strays, 1 - strays]), dim=0) if len(pixels) > 1 else None
+
     def rays(self) -> Float[Tensor, "h w 3"]:
         """World directions through the pixels' centres, scaled to a depth of one."""
         x = (torch.arange(self.width).to(self.viewmat) + 0.5 - self.cx) / self.fx

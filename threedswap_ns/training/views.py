@@ -7,7 +7,7 @@ from torch import Tensor
 
 from threedswap_ns.capture.capture import Capture
 from threedswap_ns.capture.close_ups import read_close_ups
-from threedswap_ns.capture.photo import Photo
+from threedswap_ns.capture.photo import Photo, Viewpoint
 from threedswap_ns.geometry.calibration import Calibration
 from threedswap_ns.geometry.poses import spread_out
 from threedswap_ns.progress import log
@@ -44,4 +44,5 @@ class Views:
         return [self.calibration.evened(photo) for photo in spread_out(self.closest, count)]
 
     def refined_capture(self) -> Capture:
-        return self._capture.with_poses({photo.name: self.calibration.camera(photo) for photo in self.photos})
+        views = (Viewpoint(frame.name, frame.camera()) for frame in self._capture.frames)
+        return self._capture.with_poses({view.name: self.calibration.camera(view) for view in views})
