@@ -18,8 +18,8 @@ from benchmarks.loading import load_run
 from benchmarks.processes import run_command
 from benchmarks.timing import Results, median_seconds
 from threedswap_ns.capture.capture import Capture
-from threedswap_ns.images import read_image
 from threedswap_ns.progress import silent
+from threedswap_ns.texture.maps import read_material
 from threedswap_ns.texture.material import lay_material
 from threedswap_ns.texture.parameters import MaterialParameters
 from threedswap_ns.texture.scene import PlainScene, Scene
@@ -56,7 +56,7 @@ def first_material(capture: Path, box: tuple[str, float, float, float, float] | 
     while (draft := job.draft) is None:
         job.step(silent)
     start = time.perf_counter()
-    lay_material(draft(), read_image(material, "material"), MaterialParameters())
+    lay_material(draft(), read_material(material), MaterialParameters())
     return time.perf_counter() - start
 
 

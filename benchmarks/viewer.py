@@ -25,7 +25,7 @@ from nerfstudio.viewer.viewer import VISER_NERFSTUDIO_SCALE_RATIO, Viewer
 from benchmarks.loading import load_run
 from threedswap_ns.editing.reference import Reference
 from threedswap_ns.raster.camera import Camera
-from threedswap_ns.viewer.uploads import read_upload
+from threedswap_ns.viewer.uploads import read_material_upload
 
 _PATIENCE = 600
 
@@ -111,15 +111,16 @@ def time_viewer(config_path: Path, material: Path, repeats: int = 7) -> dict[str
         screen.machine.action(RenderAction("step", viewer.get_camera_state(screen)))
         times.setdefault(name, []).append(1000 * (screen.time_of(lambda _: True) - start))
 
-    scale, rotation, shading, _ = panel.material.sliders.values()
+    roughness, _, scale, rotation, shading, _ = panel.material.sliders.values()
     for _ in range(repeats):
         settle()
         frame("frame_ms")
         measure("dab", lambda: panel.paint.paint(camera.position, camera.rotation[2]))
     for turn in range(1, repeats + 1):
-        measure("material", lambda: panel.material.take(read_upload(content, "material")), grows=True)
+        measure("material", lambda: panel.material.take(read_material_upload(content, "material")), grows=True)
         for name, slider, value in (("scale", scale, 0.6 + 0.11 * turn), ("rotation", rotation, 10 * turn)):
             measure(name, partial(setattr, slider, "value", value), grows=True)
+        measure("roughness", partial(setattr, roughness, "value", turn / (repeats + 1)), grows=True)
         measure("shading", partial(setattr, shading, "value", 1 - turn / (repeats + 1)))
     view = panel.reference.current_view(screen)
     painted = studio.scene.render(view.camera).mask[..., None]

@@ -22,7 +22,9 @@ from threedswap_ns.progress import Progress, silent
 from threedswap_ns.raster.camera import Camera
 from threedswap_ns.run.folder import find_checkpoint, read_run, save_as_new_run
 from threedswap_ns.run.saved import SavedRun
-from threedswap_ns.texture.material import lay_material
+from threedswap_ns.shading.sky import Sky, read_sky
+from threedswap_ns.texture.maps import read_material
+from threedswap_ns.texture.material import lay_material, refinish
 from threedswap_ns.texture.parameters import MaterialParameters
 from threedswap_ns.texture.repaint import apply_texture
 from threedswap_ns.training.device import choose_device
@@ -40,6 +42,10 @@ Place = str | os.PathLike[str]
 
 def _path(place: Place) -> Path:
     return Path(place).expanduser().resolve()
+
+
+def _sky(place: Place | None) -> Sky | None:
+    return None if place is None else read_sky(_path(place))
 
 
 class Run:
@@ -70,6 +76,9 @@ class Run:
         self,
         material: Place,
         *,
+        roughness: float | None = None,
+        metallic: float | None = None,
+        environment: Place | None = None,
         scale: float = MaterialParameters.scale,
         rotation: float = MaterialParameters.rotation,
         shading: float = MaterialParameters.shading,
@@ -77,11 +86,26 @@ class Run:
         light: Literal["estimate", "multiply"] = MaterialParameters.light,
         progress: Progress = silent,
     ) -> Run:
-        """With the object covered in a photo of a material, under the scene's own light."""
-        parameters = MaterialParameters(scale=scale, rotation=rotation, shading=shading, grooves=grooves, light=light)
-        photo = read_image(_path(material), "material")
-        scene = lay_material(self._saved.state.textured(), photo, parameters, progress)
-        return self._with(scene, material_source(_path(material), photo))
+        """With the object covered in a set of maps, a photo or a colour, under the scene's own light or a panorama."""
+        parameters = MaterialParameters(
+            roughness=roughness,
+            metallic=metallic,
+            scale=scale,
+            rotation=rotation,
+            shading=shading,
+            grooves=grooves,
+            light=light,
+        )
+        read, sky = read_material(_path(material)), _sky(environment)
+        scene = lay_material(self._saved.state.textured(), read, parameters, progress, sky)
+        return self._with(scene, material_source(_path(material), read))
+
+    def with_finish(
+        self, *, roughness: float | None = None, metallic: float | None = None, environment: Place | None = None
+    ) -> Run:
+        """With what the object wears now, or its own albedo, made rougher or metallic, or lit by a panorama."""
+        state = self._saved.state
+        return self._with(refinish(state.textured(), roughness, metallic, _sky(environment)), state.source)
 
     def with_texture(self, texture: Place) -> Run:
         """With an exported texture that was edited, at any square size. Where it is transparent, the old one stays."""
@@ -94,6 +118,8 @@ class Run:
         reference_view: str | None = None,
         prompt: str = "",
         editor: EditorName = SwapOptions.editor,
+        roughness: float | None = None,
+        metallic: float | None = None,
         key_views: int = SwapOptions.key_views,
         geometry_steps: int = SwapOptions.geometry_steps,
         diffusion: DiffusionConfig | None = None,
@@ -106,6 +132,8 @@ class Run:
             reference_view=reference_view,
             prompt=prompt,
             editor=editor,
+            roughness=roughness,
+            metallic=metallic,
             key_views=key_views,
             geometry_steps=geometry_steps,
             diffusion=diffusion or DiffusionConfig(),
@@ -115,17 +143,17 @@ class Run:
         job = Job(saved.capture, saved.state, Order(swap=options, seed=seed))
         return Run(replace(saved, state=job.run(progress)))
 
-    def render(self, camera: str | Camera) -> dict[str, Float[Tensor, "h w c"]]:
-        """`rgb`, `depth`, `normals`, `accumulation`, `object_mask` and `uv`, from a photo's name or from any camera."""
+    def render(self, camera: str | Camera) -> Mapping[str, Float[Tensor, "h w c"]]:
+        """`rgb`, `depth`, `normals`, `albedo` and the other outputs, from a photo's name or from any camera."""
         device = self._saved.capture.device
         view = self._whole.capture.frame(camera).camera(device) if isinstance(camera, str) else camera.to(device)
         return model_outputs(self._saved.state.shown(), view, torch.zeros(3))
 
-    def export(self, output: Place, *, overwrite: bool = False) -> list[Path]:
-        """Write a .png of the texture, a .glb of the object or a .ply of splats, and return the files' paths."""
+    def export(self, output: Place, *, overwrite: bool = False, unlit: bool = False) -> list[Path]:
+        """Write a .png texture, a .glb mesh, .ply splats or the light as .hdr, and return the files' paths."""
         path, state = Path(output).expanduser(), self._saved.state
         scene = state.shown() if export_kind(path.name) == ".ply" else state.textured()
-        files = {path.with_name(name): content for name, content in export_files(scene, path.name).items()}
+        files = {path.with_name(name): content for name, content in export_files(scene, path.name, unlit=unlit).items()}
         if not overwrite:
             check_unchanged(files)
         write_files(files)

@@ -167,6 +167,16 @@ def premultiplied(image: Float[Tensor, "h w 3or4"]) -> Float[Tensor, "h w 3or4"]
     return image if image.shape[2] == 3 else torch.cat([over(image, 0.0), image[..., 3:]], -1)
 
 
+def to_linear(srgb: Float[Tensor, "*n"]) -> Float[Tensor, "*n"]:
+    srgb = srgb.clamp(0, 1)
+    return torch.where(srgb < 0.04045, srgb / 12.92, ((srgb + 0.055) / 1.055) ** 2.4)
+
+
+def to_srgb(linear: Float[Tensor, "*n"]) -> Float[Tensor, "*n"]:
+    linear = linear.clamp(0, 1)
+    return torch.where(linear < 0.0031308, 12.92 * linear, 1.055 * linear ** (1 / 2.4) - 0.055)
+
+
 def resized(image: Float[Tensor, "h w c"], width: int, height: int | None = None) -> Float[Tensor, "height width c"]:
     """To a square, unless a height is given."""
     size = height or width, width

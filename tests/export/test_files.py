@@ -10,16 +10,20 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+import threedswap_ns as ts
 from tests.export.readers import draw_mesh, draw_splats, read_glb, read_ply
 from tests.shapes import ball, scene_of, waves
 from tests.tools import load_run, psnr
 from threedswap_ns.commands.main import main
 from threedswap_ns.errors import UserError
 from threedswap_ns.export.files import export_files
-from threedswap_ns.export.normals import normal_map
-from threedswap_ns.export.splats import splat_parameters
+from threedswap_ns.export.maps import normal_map
+from threedswap_ns.export.splats import splat_parameters, splat_ply
 from threedswap_ns.geometry.masks import erode
 from threedswap_ns.images import read_image
+from threedswap_ns.texture.maps import Material
+from threedswap_ns.texture.material import lay_material
+from threedswap_ns.texture.parameters import MaterialParameters
 
 
 def export(run, path, *args):
@@ -49,8 +53,8 @@ def test_the_texture_goes_back_unchanged(textured_run, scene, cameras, tmp_path)
     assert (guide[rows, columns, 3] == 0).float().mean() > 0.7 and (guide[..., 3] == 1).any()
 
 
-def test_the_mesh_is_upright_unlit_and_looks_like_our_render(edited_run, edited, cameras, tmp_path):
-    content = export(edited_run, tmp_path / "jug.GLB").read_bytes()
+def test_the_unlit_mesh_is_upright_and_looks_like_our_render(edited_run, edited, cameras, tmp_path):
+    content = export(edited_run, tmp_path / "jug.GLB", "--unlit").read_bytes()
     tree = json.loads(content[20 : 20 + struct.unpack_from("<I", content, 12)[0]])
     assert list(tree["materials"][0]["extensions"]) == tree["extensionsUsed"] == ["KHR_materials_unlit"]
     assert tree["materials"][0]["pbrMetallicRoughness"].get("baseColorFactor", [1] * 4) == [1] * 4
@@ -59,6 +63,32 @@ def test_the_mesh_is_upright_unlit_and_looks_like_our_render(edited_run, edited,
     assert ((mesh.face_normals * mesh.vertex_normals[mesh.faces[:, 0]]).sum(1) > 0).mean() > 0.99
     for camera in cameras:
         assert error_inside(edited, camera, draw_mesh(mesh, camera)[0]) > 27
+
+
+def test_the_mesh_has_its_material_without_the_light(textured_run, tmp_path):
+    gold = ts.load(textured_run).with_material("#ffd27d", roughness=0.3, metallic=1)
+    content = gold.export(tmp_path / "gold.glb")[0].read_bytes()
+    material = read_glb(content).visual.material
+    assert b"unlit" not in content and material.metallicFactor in (None, 1) and material.roughnessFactor in (None, 1)
+    assert (np.array(material.baseColorTexture) == [255, 210, 125]).all()
+    assert (np.array(material.metallicRoughnessTexture)[..., 1:] == [76, 255]).all()
+    names = [path.name for path in gold.export(tmp_path / "gold.png")]
+    assert names == [f"gold{end}.png" for end in ("", "_layout", "_albedo", "_normal", "_orm")]
+
+
+def test_the_exported_light_lights_the_object_as_its_own_does(textured_run, tmp_path):
+    chrome = ts.load(textured_run).with_material("#c0c0c0", roughness=0.2, metallic=1)
+    relit = chrome.with_finish(environment=export(textured_run, tmp_path / "light.hdr"))
+    assert psnr(*(run.render("view_03")["rgb"] for run in (chrome, relit))) > 27
+
+
+def test_the_splats_shine(scene, cameras):
+    gold = lay_material(scene, Material.plain((1, 0.82, 0.5)), MaterialParameters(roughness=0.4, metallic=1))
+    shining, matte = (read_ply(splat_ply(each)) for each in (gold, gold.wearing(gold.texture)))
+    for camera in cameras:
+        assert error_inside(gold, camera, draw_splats(shining, camera)) > 3 + error_inside(
+            gold, camera, draw_splats(matte, camera)
+        )
 
 
 def test_the_splats_look_like_our_render(edited_run, edited, cameras, tmp_path):
@@ -138,6 +168,6 @@ def test_a_normal_map_has_red_to_the_right_and_green_to_the_top():
     scene = scene_of(ball(), waves)
     texels, steps = scene.texels, torch.gradient(scene.texels.to_image(scene.texels.positions), dim=(1, 0))
     rightward, downward = (F.normalize(texels.from_image(step), dim=-1) for step in steps)
-    tilted = texels.to_image(0.8 * texels.normals + 0.36 * rightward - 0.48 * downward)
-    found = texels.from_image(normal_map(scene.surface, tilted)).median(0).values * 2 - 1
+    tilted = 0.8 * texels.normals + 0.36 * rightward - 0.48 * downward
+    found = texels.from_image(normal_map(texels, tilted)).median(0).values * 2 - 1
     torch.testing.assert_close(found, torch.tensor([0.36, 0.48, 0.8]), atol=0.03, rtol=0)

@@ -17,7 +17,7 @@ from threedswap_ns.images import read_image
 from threedswap_ns.plugin.dataset import to_cameras
 from threedswap_ns.raster.harmonics import DC
 
-OUTPUTS = ["rgb", "depth", "normals", "accumulation", "object_mask", "uv"]
+OUTPUTS = ["rgb", "depth", "normals", "accumulation", "object_mask", "uv", "albedo", "roughness", "metallic"]
 SIDE = 128
 FRAMES = "--output-format", "images", "--image-format", "png"
 

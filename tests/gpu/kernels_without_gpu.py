@@ -2,11 +2,13 @@
 
 import re
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import torch
 
 from tests.raster.scenes import assert_matches_oracle, random_scene
+from tests.shapes import ball, cameras, scene_of, waves
 from threedswap_ns.training.self_check import sample_step
 
 TINY = torch.device("cpu"), 30, 19, 7
@@ -24,10 +26,11 @@ def compile_kernels():
     from threedswap_ns.export.outputs import model_outputs
     from threedswap_ns.raster import cuda as driver
     from threedswap_ns.raster import cuda_compile, cuda_launch, kernel, pixels, render
-    from threedswap_ns.texture.scene import Scene
+    from threedswap_ns.texture.material import refinish
 
     numba.cuda.dispatcher.get_current_device = lambda: SimpleNamespace(compute_capability=(9, 0))
-    compiled = set()
+    compiled, plain = set(), scene_of(ball(2), waves, texel=0.1)
+    gold = refinish(replace(plain, normals=plain.texture, shading=plain.own_light.shading), 0.3, 1)
 
     def compile_instead(function, blocks, threads, *args, body=None):
         values, name = [], (body or function).__name__
@@ -46,10 +49,10 @@ def compile_kernels():
     cuda_launch.run = driver.run = compile_instead
     kernel.on_cuda = pixels.on_cuda = render.on_cuda = lambda tensor: True
     sample_step(*TINY)
-    surfels, camera, uv_maps, texture, labels = random_scene(0)
+    surfels, camera, *_ = random_scene(0)
     render.render(surfels, camera).rgb.sum().backward()
-    scene = Scene(surfels, labels, None, uv_maps, texture, normals=texture.detach())
-    model_outputs(scene, camera, torch.zeros(3))
+    dict(model_outputs(gold, cameras(1, 16)[0], torch.zeros(3)))
+    gold.coat.sheen(torch.rand(4, 2), torch.rand(4, 3), torch.eye(3))
 
 
 if __name__ == "__main__":

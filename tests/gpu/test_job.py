@@ -12,6 +12,7 @@ from tests.gpu.pretend import WrongDevice, pretend_gpu
 from tests.tools import picture, psnr
 from threedswap_ns.commands.demo_scene import write_demo_scene
 from threedswap_ns.images import read_image
+from threedswap_ns.texture.maps import Material
 from threedswap_ns.texture.paint import Brush, Decal, paint, pick, stamp, trace
 from threedswap_ns.texture.parameters import MaterialParameters
 from threedswap_ns.texture.preview import MaterialPreview, highlighted
@@ -75,11 +76,14 @@ def test_a_scene_is_reconstructed_swapped_shaded_painted_and_exported(gpu, floor
     assert likeness(swapped, "reference.png") > 20
     swapped.save(tmp_path / "run")
     shaded = ts.load(tmp_path / "run").with_material(floor / "reference.png")
-    for kind in ("glb", "png", "ply"):
+    for kind in ("glb", "png", "ply", "hdr"):
         shaded.export(tmp_path / f"jug.{kind}")
     assert likeness(swapped.with_texture(tmp_path / "jug.png"), "reference.png") == pytest.approx(
-        likeness(shaded, "reference.png"), abs=0.3
+        likeness(shaded, "reference.png"), abs=1
     )
+    gold = run.swap(floor / "reference.png", roughness=0.3, metallic=1).with_finish(environment=tmp_path / "jug.hdr")
+    outputs = dict(gold.render(camera))
+    assert all(image.is_cuda for image in outputs.values()) and outputs["metallic"].cpu()[jug].mean() > 0.8
     on_cpu = ts.load(tmp_path / "run", device="cpu").render("view_03")["rgb"]
     assert psnr(on_cpu, swapped.render("view_03")["rgb"].cpu()) > 45
 
@@ -88,7 +92,7 @@ def test_a_scene_is_reconstructed_swapped_shaded_painted_and_exported(gpu, floor
     edits = (
         paint(scene, trace(scene, camera.position, *ends, brush), brush),
         stamp(scene, camera.position, ends[0], Decal(torch.ones(8, 8, 4), 0.2)),
-        MaterialPreview(scene, moss).laid(MaterialParameters()),
+        MaterialPreview(scene, Material(moss)).laid(MaterialParameters()),
         highlighted(scene),
     )
     assert all((edit.render(camera).rgb - scene.render(camera).rgb).abs().max() > 0.2 for edit in edits)

@@ -27,7 +27,7 @@ def test_the_simulator_matches_the_oracle_and_a_step_on_the_cpu(tmp_path):
 def test_every_kernel_compiles_to_single_precision_ptx():
     lines = [line.split() for line in check("compile_kernels", simulator=False).splitlines()]
     precisions = {words[0]: words[1] for words in lines if words[1:2] in (["single"], ["double"])}
-    assert {"project", "project_backward", "blend_kernel", "blend_backward_kernel", "_surface", "_descend"} <= set(
+    assert {"project", "project_backward", "blend_kernel", "blend_backward_kernel", "_descend", "shade_pixel"} <= set(
         precisions
     )
     assert set(precisions.values()) == {"single"}, precisions

@@ -9,6 +9,7 @@ from functools import partial
 import pytest
 import torch
 
+import threedswap_ns as ts
 from tests.tools import command, load_run, picture, psnr, train, train_arguments
 from threedswap_ns.commands.demo_scene import write_demo_scene
 from threedswap_ns.commands.main import main
@@ -167,6 +168,19 @@ print(re.search(r"VmHWM:\\s*(\\d+)", pathlib.Path("/proc/self/status").read_text
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="It reads the peak from /proc.")
+def test_a_colour_and_its_finish_are_saved_and_can_be_changed(textured_run, tmp_path):
+    gold = "--pipeline.material", "#ffd27d", "--pipeline.roughness", 0.3, "--pipeline.metallic", 1
+    folder = train("3dswap-gs", None, tmp_path, "--load-dir", textured_run, *gold, steps=None)
+    direct = ts.load(textured_run).with_material("#ffd27d", roughness=0.3, metallic=1)
+    assert torch.equal(ts.load(folder).render("view_05")["rgb"], direct.render("view_05")["rgb"])
+    main(["retexture", "--load-config", str(folder), "--roughness", "0.6", "--output-dir", str(tmp_path / "rough")])
+    outputs = ts.load(tmp_path / "rough").render("view_05")
+    on_object = outputs["object_mask"] > 0.99
+    assert [outputs[name][on_object].median() for name in ("roughness", "metallic")] == pytest.approx(
+        [0.6, 1], abs=0.01
+    )
+
+
 def test_a_material_on_a_4096_texture_fits_in_3_gb(capture, textured_run, scene, tmp_path):
     large = resized(scene.texture, 4096)
     load_run(textured_run).save(replace(scene, texture=large, captured=large), tmp_path / "large")

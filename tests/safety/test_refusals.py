@@ -14,6 +14,7 @@ from threedswap_ns.geometry import fit
 from threedswap_ns.geometry.segment import Detector, Sam
 from threedswap_ns.terminal.messages import refusing
 from threedswap_ns.texture import limits
+from threedswap_ns.texture.maps import Material
 from threedswap_ns.texture.material import lay_material
 from threedswap_ns.texture.parameters import MaterialParameters
 
@@ -93,7 +94,9 @@ def test_a_texture_that_will_not_fit_in_the_memory(floor, unbroken, tmp_path, mo
     assert "needs about" in refusal(floor, tmp_path, "--pipeline.model.texture-size", 8192)
     scene = load_run(unbroken).scene
     with pytest.raises(UserError, match=r"A material on a texture of 8192×8192 needs about \d"):
-        lay_material(scene.wearing(torch.zeros(()).expand(8192, 8192, 3)), torch.rand(8, 8, 3), MaterialParameters())
+        lay_material(
+            scene.wearing(torch.zeros(()).expand(8192, 8192, 3)), Material(torch.rand(8, 8, 3)), MaterialParameters()
+        )
 
 
 def test_two_runs_cannot_write_to_one_folder(floor, tmp_path):

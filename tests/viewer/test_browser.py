@@ -4,6 +4,7 @@ import hashlib
 import io
 import subprocess
 import threading
+import zipfile
 
 import psutil
 import pytest
@@ -87,6 +88,20 @@ def test_a_material_follows_its_sliders_and_can_be_undone(session):
     assert psnr(session.draws(own.wearing(checker(own.texture.device))), larger) < 20
     assert psnr(session.edited(lambda: session.press("Undo")), session.start) > 28
     assert psnr(session.edited(lambda: session.press("Redo")), larger) > 28
+
+
+def test_a_zip_of_maps_shines_and_follows_its_finish(session):
+    archive = io.BytesIO()
+    with zipfile.ZipFile(archive, "w") as file:
+        for name, color in (("Color", (1, 0.8, 0.5)), ("Roughness", (0.2,) * 3), ("Metalness", (1.0,) * 3)):
+            file.writestr(f"Gold_{name}.png", png(torch.tensor(color).expand(32, 32, 3)))
+    session.open("Material")
+    gold = session.edited(lambda: session.upload("material", archive.getvalue()))
+    assert session.studio.scene.coat.roughness is None and float(session.field("Metallic").input_value()) == 1
+    plastic = session.edited(lambda: session.set("Metallic", 0))
+    assert psnr(plastic, gold) < 30 and session.studio.scene.coat.roughness is None
+    session.edited(lambda: session.press("Cover in this colour"))
+    assert (session.studio.scene.coat.roughness, session.studio.scene.coat.metallic) == (0.2, 0)
 
 
 def test_paint_and_a_decal_are_saved_as_a_run_that_ns_viewer_opens(session, browser, own_run):

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from tests.tools import psnr
 from threedswap_ns.errors import UserError
 from threedswap_ns.raster.camera import Camera
+from threedswap_ns.texture.maps import Material
 from threedswap_ns.texture.material import lay_material
 from threedswap_ns.texture.paint import Brush, Decal, diameter, paint, pick, stamp, trace
 from threedswap_ns.texture.parameters import MaterialParameters
@@ -115,7 +116,7 @@ def test_the_preview_has_the_scale_and_direction_of_the_grown_material(scene, pa
         return gradients @ gradients.T
 
     quick, grown = (
-        slopes(MaterialPreview(scene, photo).laid(parameters)),
-        slopes(lay_material(scene, photo, parameters)),
+        slopes(MaterialPreview(scene, Material(photo)).laid(parameters)),
+        slopes(lay_material(scene, Material(photo), parameters)),
     )
     assert (quick - grown).norm() < 0.4 * grown.norm()

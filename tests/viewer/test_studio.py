@@ -14,11 +14,12 @@ from threedswap_ns.geometry.lift import ObjectMask
 from threedswap_ns.plugin.config import RunConfig
 from threedswap_ns.progress import silent
 from threedswap_ns.run.saved import SavedRun
+from threedswap_ns.texture.maps import Material
 from threedswap_ns.texture.parameters import MaterialParameters
 from threedswap_ns.training.job import Job, Order
 from threedswap_ns.training.options import ObjectOptions, SwapOptions
 from threedswap_ns.viewer.history import History
-from threedswap_ns.viewer.material_tab import Material
+from threedswap_ns.viewer.material_tab import LiveMaterial
 from threedswap_ns.viewer.studio import Studio
 from threedswap_ns.viewer.subject import Subject
 
@@ -96,7 +97,7 @@ def test_a_material_goes_on_a_rough_object_early_and_then_on_the_real_one(captur
     while not (tmp_path / "object.png").exists():
         job.step(silent)
     assert studio.takes_material and not job.textured and not shows_green()
-    Material(studio, green).lay(MaterialParameters())
+    LiveMaterial(studio, Material(green)).lay(MaterialParameters())
     assert shows_green() and not studio.has_texture
     with pytest.raises(UserError, match="no texture yet"):
         studio.textured()

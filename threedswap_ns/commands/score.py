@@ -41,9 +41,9 @@ class Score(OnRun):
     """The same for VGG-16."""
 
     def _target(self, run: SavedRun) -> tuple[str | None, Target | None]:
-        from threedswap_ns.images import over, read_image
         from threedswap_ns.texture.bake import View
-        from threedswap_ns.training.sources import read_reference
+        from threedswap_ns.texture.maps import read_material
+        from threedswap_ns.training.sources import material_source, read_reference
         from threedswap_ns.training.state import Source
 
         capture, source = run.capture, run.state.source
@@ -51,11 +51,11 @@ class Score(OnRun):
             source = Source("reference" if self.reference else "material", str(self.reference or self.material))
         if source is None:
             return None, None
+        if source.kind == "material" and source.pixels is None:
+            source = material_source(Path(source.path), read_material(Path(source.path)))
         kept = None if source.pixels is None else source.pixels.permute(1, 2, 0).to(capture.device) / 255
         if source.kind == "material":
-            return source.path, over(read_image(Path(source.path), "material"), 0.0).to(
-                capture.device
-            ) if kept is None else kept
+            return source.path, kept
         if kept is not None and source.view:
             return source.path, View(capture.frame(source.view).camera(capture.device), kept)
         edited = read_reference(capture, Path(source.path), self.reference_view or source.view, run.state.scene)

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from threedswap_ns.capture.photo import Photo, to_bytes
 from threedswap_ns.errors import UserError
-from threedswap_ns.geometry.masks import erode, ramp, without_specks
+from threedswap_ns.geometry.masks import dilate, erode, ramp, without_specks
 from threedswap_ns.images import same_shape
 from threedswap_ns.raster.camera import Camera
 from threedswap_ns.texture.bake import View, visibility
@@ -49,6 +49,8 @@ _SLIP, _NOTHING = 3, 1e-3
 """Pixels inside the outline that may be left unpainted, and the painted share of the object that is no edit."""
 _RIM = 0.6
 """At an edit's rim, a pixel counts if its own difference is this much of the blurred one."""
+_SPILL, _STRONG_CHANGE, _POCKET = 0.25, 0.75, 0.05
+"""A change under the first times that quantile of them all is spill, but for pockets of the third within the rest."""
 _FAINT, _OUTLINE = 0.05, 0.4
 """An object on a plain ground begins at the second times its typical contrast, of those over the first."""
 
@@ -146,6 +148,17 @@ class Reference:
         if isinstance(scene, Scene) and scene.edited:
             changed *= changed_pixels(scene.render(self.photo.camera).rgb.clamp(0, 1), self.rgb)
         return changed
+
+    def subject(self, scene: PlainScene | None = None) -> Float[Tensor, "h w"]:
+        """What was `changed`, without the faint light that a new material casts round it."""
+        changed = self.changed(scene)
+        if not changed.any():
+            return changed
+        signed = (self.rgb - self.photo.rgb).contiguous().cpu().numpy()
+        strength = torch.from_numpy(np.abs(cv2.medianBlur(signed, 5)).max(-1)).to(changed) * changed
+        strong = strength > _SPILL * strength[changed > 0].quantile(_STRONG_CHANGE)
+        closed = erode(dilate(strong, _SLIP), _SLIP - 1)
+        return changed * without_specks(closed, _POCKET * float(strong.sum()))
 
 
 def edited_region(

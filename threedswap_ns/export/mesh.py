@@ -1,10 +1,11 @@
 """The object as a textured mesh in binary glTF."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from threedswap_ns.export.normals import normal_map
+from threedswap_ns.export.maps import material_maps
 from threedswap_ns.images import to_pillow
 from threedswap_ns.texture.scene import Scene
 
@@ -14,17 +15,25 @@ _UNLIT = "KHR_materials_unlit"
 _LINEAR, _TRILINEAR, _CLAMP = 9729, 9987, 33071
 
 
-def _mark_unlit(tree: dict[str, Any]) -> None:
-    """The texture holds the capture's light already, so a viewer must not light it again."""
-    tree["materials"][0]["extensions"] = {_UNLIT: {}}
-    tree["extensionsUsed"] = [_UNLIT]
+def _complete(tree: dict[str, Any], *, unlit: bool) -> None:
+    if unlit:
+        tree["materials"][0]["extensions"] = {_UNLIT: {}}
+        tree["extensionsUsed"] = [_UNLIT]
     tree["samplers"] = [{"magFilter": _LINEAR, "minFilter": _TRILINEAR, "wrapS": _CLAMP, "wrapT": _CLAMP}]
     for texture in tree["textures"]:
         texture["sampler"] = 0
 
 
-def mesh_glb(scene: Scene) -> bytes:
-    """The texture's values go in as they are: photos are sRGB, and so is glTF's base colour."""
+def _material(scene: Scene, unlit: bool) -> dict[str, Any]:
+    if unlit:
+        return {"baseColorTexture": to_pillow(scene.texture), "metallicFactor": 0.0, "roughnessFactor": 1.0}
+    maps = {name: to_pillow(image) for name, image in material_maps(scene).items()}
+    packed = {"metallicRoughnessTexture": maps["orm"], "occlusionTexture": maps["orm"]}
+    return {"baseColorTexture": maps["albedo"], "normalTexture": maps["normal"], **packed}
+
+
+def mesh_glb(scene: Scene, *, unlit: bool = False) -> bytes:
+    """With `unlit` it has the texture, which holds the light already, and otherwise maps for a viewer to light."""
     import trimesh
 
     surface = scene.surface
@@ -32,15 +41,7 @@ def mesh_glb(scene: Scene) -> bytes:
     distinct, faces = np.unique(corners, axis=0, return_inverse=True)
     vertices = distinct[:, 0].astype(int)
     normals = np.where(surface.normals.any(1, keepdims=True), surface.normals, [0, 0, 1])
-    relief = None if scene.normals is None else to_pillow(normal_map(surface, scene.normals))
-    material = trimesh.visual.material.PBRMaterial(
-        "texture",
-        baseColorTexture=to_pillow(scene.texture),
-        normalTexture=relief,
-        metallicFactor=0.0,
-        roughnessFactor=1.0,
-        doubleSided=True,
-    )
+    material = trimesh.visual.material.PBRMaterial("texture", doubleSided=True, **_material(scene, unlit))
     mesh = trimesh.Trimesh(
         surface.vertices[vertices] @ _Y_UP.T,
         faces.reshape(-1, 3),
@@ -51,4 +52,6 @@ def mesh_glb(scene: Scene) -> bytes:
     )
     world = trimesh.Scene()
     world.add_geometry(mesh, "object", "object")
-    return trimesh.exchange.gltf.export_glb(world, include_normals=True, tree_postprocessor=_mark_unlit)
+    return trimesh.exchange.gltf.export_glb(
+        world, include_normals=True, tree_postprocessor=partial(_complete, unlit=unlit)
+    )

@@ -7,12 +7,14 @@ import math
 from dataclasses import replace
 
 import torch
+import torch.nn.functional as F
 from jaxtyping import Float, Int
 from torch import Tensor
 
 from threedswap_ns.geometry.frames import to_frames
-from threedswap_ns.raster.harmonics import DC, rgb_to_sh
+from threedswap_ns.raster.harmonics import DC, harmonics_toward, rgb_to_sh
 from threedswap_ns.raster.render import Surfels
+from threedswap_ns.shading.directions import spread_evenly
 from threedswap_ns.texture.scene import PlainScene, Scene
 from threedswap_ns.uv.binding import bind_surfels
 
@@ -34,6 +36,7 @@ _RING_SHARE, _TURN = 0.35, 1.25
 _CIRCLE = torch.tensor([[math.cos(turn * math.pi / 3), math.sin(turn * math.pi / 3)] for turn in range(6)])
 _LINEAR = math.sqrt(3) * float(DC)
 """The size of the harmonics of degree 1."""
+_SHEEN_VIEWS, _SHEEN_DAMPING = 64, 0.05
 _RINGS = 0.5, 1.2, 2.0
 """In deviations: where round a surfel the texture is sampled for detail."""
 
@@ -83,7 +86,26 @@ def _split(scene: Scene, bound: Surfels, faces: Int[Tensor, "n"], divisions: int
         # Which side of a splat shows depends on the view, so its harmonics turn it toward the colour on that side.
         x, y, z = (_TURN * planes @ torch.einsum("pnc,pa->nac", ring, _CIRCLE.to(ring) / 3)).unbind(1)
         parts.features_rest[:, :3] += torch.stack([-y, z, -x], 1) / _LINEAR
-    return replace(parts, means=means, scales=scales, features_dc=rgb_to_sh(colors))
+    return replace(parts, means=means, scales=scales, features_dc=parts.features_dc + rgb_to_sh(colors))
+
+
+def _with_sheen(scene: Scene, tiles: Surfels) -> Surfels:
+    """With harmonics that are fitted to a material's shine. Those of degree 0 hold only what adds to the texture."""
+    tiles = replace(tiles, features_dc=torch.zeros_like(tiles.means))
+    if scene.coat is None:
+        return tiles
+    views, uvs = (
+        spread_evenly(_SHEEN_VIEWS).to(tiles.means),
+        torch.from_numpy(scene.surface.uvs.mean(1)).to(tiles.means),
+    )
+    sheen = scene.coat.sheen(uvs, tiles.means, views)
+    normals = F.normalize(torch.from_numpy(scene.surface.area_vectors).to(uvs), dim=-1)
+    weights, terms = (normals @ views.T).clamp(min=0).sqrt(), harmonics_toward(-views, tiles.sh_degree)
+    gram = (weights @ (terms[:, :, None] * terms[:, None]).flatten(1)).view(len(uvs), terms.shape[1], -1)
+    found = torch.linalg.solve(
+        gram + _SHEEN_DAMPING * torch.eye(terms.shape[1]).to(gram), terms.T @ (weights[..., None] * sheen)
+    )
+    return replace(tiles, features_dc=found[:, 0], features_rest=tiles.features_rest + found[:, 1:])
 
 
 def _object_splats(scene: Scene, most: int) -> list[Surfels]:
@@ -94,6 +116,7 @@ def _object_splats(scene: Scene, most: int) -> list[Surfels]:
     around = scene.surface.incidence.T @ scene.surface.incidence
     blended = around @ harmonics.flatten(1).cpu().numpy() / around.sum(1)[:, None]
     bound = replace(tiles, features_rest=torch.from_numpy(blended).to(harmonics).view_as(harmonics))
+    bound = _with_sheen(scene, bound)
     divisions = _divisions(scene, bound, most)
     return [_split(scene, bound, (divisions == n).nonzero()[:, 0], n) for n in divisions.unique().tolist()]
 
@@ -105,7 +128,7 @@ def splat_parameters(scene: PlainScene, most: int = MOST_SPLATS) -> dict[str, Te
         groups = [*_object_splats(scene, most), groups[0][len(scene.uv_maps) :]]
     joined = {name: torch.cat([getattr(group, name) for group in groups]) for name in vars(groups[0])}
     scales = torch.cat([joined["scales"], joined["scales"].amin(1, keepdim=True) + _THINNESS], 1)
-    quats = torch.nn.functional.normalize(joined["quats"], dim=-1)
+    quats = F.normalize(joined["quats"], dim=-1)
     return joined | {"scales": scales, "quats": quats, "opacities": joined["opacities"][:, None]}
 
 

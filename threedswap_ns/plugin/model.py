@@ -70,8 +70,8 @@ class TextureModel(SplatfactoModel):
         return []
 
     @torch.no_grad()
-    def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> dict[str, Tensor]:
-        """`rgb`, `depth`, `normals`, `accumulation`, `object_mask` and `uv`, each of shape (h, w, channels)."""
+    def get_outputs_for_camera(self, camera: Cameras, obb_box: OrientedBox | None = None) -> Any:
+        """Those of `model_outputs`, each of shape (h, w, channels)."""
         if isinstance(threading.current_thread(), RenderStateMachine):
             # The viewer interrupts a frame by raising from a trace function, which could leave a lock held.
             sys.settrace(None)

@@ -13,6 +13,7 @@ from threedswap_ns.plugin.dataparser import photo_scale
 from threedswap_ns.run import config_file
 from threedswap_ns.run.folder import checkpoints, find_checkpoint, read_run
 from threedswap_ns.run.saved import SavedRun
+from threedswap_ns.texture.parameters import is_color
 from threedswap_ns.training.job import Job, Order
 from threedswap_ns.training.options import SwapOptions
 from threedswap_ns.training.settings import Settings
@@ -28,6 +29,7 @@ def _resolve_paths(config: Any) -> None:
         if (
             isinstance(value, Path)
             and value != Path()
+            and not is_color(value)
             and not name.startswith("relative_")
             and not name.endswith("_path")
         ):

@@ -54,6 +54,12 @@ def _basis(direction: Triple) -> tuple[Real, ...]:
     )
 
 
+def harmonics_toward(directions: Float[Tensor, "n 3"], degree: int) -> Float[Tensor, "n harmonics"]:
+    """From degree 0 up. A surfel's colour is taken along the direction from the camera to it."""
+    higher = np.stack(_basis(tuple(directions.cpu().numpy().T)), 1)
+    return directions.new_tensor(np.insert(higher, 0, DC, 1)[:, : (degree + 1) ** 2])
+
+
 @inlined
 def _coefficient(rest: Array, row: int, k: int) -> Triple:
     return rest[row, k, 0], rest[row, k, 1], rest[row, k, 2]

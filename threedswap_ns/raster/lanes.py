@@ -174,6 +174,19 @@ def bits(context: Any, condition: Any) -> Any:
 
 
 @intrinsic
+def _any(context: Any, condition: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return cgutils.is_not_null(builder, builder.bitcast(args[0], ir.IntType(WIDTH)))
+
+    return types.boolean(mask), build
+
+
+@vectorised(_any)
+def anywhere(condition: Condition) -> bool:
+    return condition
+
+
+@intrinsic
 def add_each(context: Any, first: Any, second: Any) -> Any:
     """The sums of two tuples of lanes, element by element."""
 

@@ -50,7 +50,7 @@ def hit_uv_backward(surfel: Reals, hit: Hit, gs: Real, gt: Real) -> tuple[Reals,
 
 
 @inlined
-def _cell(place: Real, size: Real) -> tuple[Real, Real, Real]:
+def cell(place: Real, size: Real) -> tuple[Real, Real, Real]:
     """The first of the two texels around a place, the share of the second, and its slope. The border repeats."""
     position, last = place * size - HALF, size - ONE
     inside = select(position > ZERO, min(position, last), ZERO)
@@ -61,7 +61,7 @@ def _cell(place: Real, size: Real) -> tuple[Real, Real, Real]:
 @inlined
 def sample(texels: Array, side: int, u: Real, v: Real, size: Real) -> tuple[Triple, Triple, Triple]:
     """The bilinear colour in the level of that size, and its slopes along u and v. `side` is the finest level's."""
-    (x, fx, x_slope), (y, fy, y_slope) = _cell(u, size), _cell(v, size)
+    (x, fx, x_slope), (y, fy, y_slope) = cell(u, size), cell(v, size)
     a, b, c, d = read_corners(texels, side, size, x, y)
     top_slope, bottom_slope = plus(b, a, -ONE), plus(d, c, -ONE)
     top = plus(a, top_slope, fx)
@@ -80,7 +80,7 @@ def sample_worth(texels: Array, side: int, u: Real, v: Real, size: Real, grad: T
 @inlined
 def corner_shares(u: Real, v: Real, size: Real, weight: Real) -> Reals:
     """The size, the first corner's x and y, and how `weight` divides among the four."""
-    (x, fx, _), (y, fy, _) = _cell(u, size), _cell(v, size)
+    (x, fx, _), (y, fy, _) = cell(u, size), cell(v, size)
     top, bottom = weight * (ONE - fy), weight * fy
     return size, x, y, top * (ONE - fx), top * fx, bottom * (ONE - fx), bottom * fx
 

@@ -126,23 +126,23 @@ def _read_corners(context: Any, texels: Any, side: Any, size: Any, x: Any, y: An
             for column in (0, TEXEL):
                 picks = [column + texel + channel for texel in range(0, 2 * WIDTH, 8) for channel in range(TEXEL)]
                 groups = [shuffle(builder, first, second, picks) for first, second in loaded]
-                corners.append(context.make_tuple(builder, color, _transpose(builder, *groups)[:3]))
+                corners.append(context.make_tuple(builder, color, _transpose(builder, *groups)))
         return context.make_tuple(builder, signature.return_type, corners)
 
-    color = types.UniTuple(lanes, 3)
+    color = types.UniTuple(lanes, TEXEL)
     return types.UniTuple(color, 4)(texels, types.int64, lanes, lanes, lanes), build
 
 
 @vectorised(_read_corners)
-def read_corners(texels: Array, side: int, size: Real, x: Real, y: Real) -> tuple[tuple[Real, Real, Real], ...]:
-    """The colours at (x, y), (x + 1, y), (x, y + 1) and (x + 1, y + 1), as `texel_index` finds them."""
+def read_corners(texels: Array, side: int, size: Real, x: Real, y: Real) -> tuple[Any, ...]:
+    """The texels at (x, y), (x + 1, y), (x, y + 1) and (x + 1, y + 1), as `texel_index` finds them."""
     a = texel_index(side, size, x, y)
     b = a + int(size)
     return (
-        (texels[a, 0], texels[a, 1], texels[a, 2]),
-        (texels[a + 1, 0], texels[a + 1, 1], texels[a + 1, 2]),
-        (texels[b, 0], texels[b, 1], texels[b, 2]),
-        (texels[b + 1, 0], texels[b + 1, 1], texels[b + 1, 2]),
+        (texels[a, 0], texels[a, 1], texels[a, 2], texels[a, 3]),
+        (texels[a + 1, 0], texels[a + 1, 1], texels[a + 1, 2], texels[a + 1, 3]),
+        (texels[b, 0], texels[b, 1], texels[b, 2], texels[b, 3]),
+        (texels[b + 1, 0], texels[b + 1, 1], texels[b + 1, 2], texels[b + 1, 3]),
     )
 
 

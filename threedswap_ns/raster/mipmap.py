@@ -20,7 +20,7 @@ from threedswap_ns.raster.vectors import plus, put, times, triple
 _QUARTER = np.float32(0.25)
 
 
-def _levels(size: int) -> list[tuple[int, int]]:
+def levels_of(size: int) -> list[tuple[int, int]]:
     """The first texel and the side of each level."""
     levels = [(0, size)]
     while size % 2 == 0 and size >= 2 * SMALLEST_LEVEL:
@@ -79,13 +79,13 @@ class Mipmap:
 
     def fill(self, texture: Float[Tensor, "size size 3"]) -> None:
         launch(_copy, self.size**2, texture.contiguous().view(-1, 3), self.texels)
-        for (fine, _), (coarse, size) in pairwise(_levels(self.size)):
+        for (fine, _), (coarse, size) in pairwise(levels_of(self.size)):
             launch(_shrink, size * size, self.texels[fine:], self.texels[coarse:], size)
 
     def take_gradient(self, copies: Float[Tensor, "copies texels 4"]) -> Float[Tensor, "size*size 3"]:
         """The texture's, from the sum of those of the levels, which are left at zero."""
         total = copies.new_empty(0, 3)
-        for start, size in reversed(_levels(self.size)):
+        for start, size in reversed(levels_of(self.size)):
             coarse, total = total, copies.new_empty(size * size, 3)
             launch(_take_level, size * size, copies, start, size, coarse, total)
         return total
@@ -95,7 +95,7 @@ class _Pyramid(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, texture: Float[Tensor, "size size 3"]) -> Float[Tensor, "texels 4"]:
         ctx.size = side = len(texture)
-        mipmap = Mipmap(texture.new_empty(sum(size * size for _, size in _levels(side)), TEXEL), side)
+        mipmap = Mipmap(texture.new_empty(sum(size * size for _, size in levels_of(side)), TEXEL), side)
         mipmap.fill(texture)
         return mipmap.texels
 

@@ -19,6 +19,10 @@ from threedswap_ns.capture.options import CaptureOptions
 from threedswap_ns.errors import UserError
 from threedswap_ns.images import Orientation
 from threedswap_ns.raster.render import Surfels
+from threedswap_ns.shading.coat import Coat, Maps
+from threedswap_ns.shading.light import Light
+from threedswap_ns.shading.lighting import Lighting
+from threedswap_ns.shading.sky import Sky
 from threedswap_ns.texture.scene import PlainScene, Scene
 from threedswap_ns.training.options import ObjectOptions
 from threedswap_ns.training.settings import Settings
@@ -29,19 +33,34 @@ FORMAT = 2
 Plain = dict[str, Any]
 
 _LOOK = "uv_maps", "texture", "shading", "captured", "repainted", "normals"
+_RECORDS: dict[str, type] = {"light": Light, "sky": Sky, "coat": Coat, "maps": Maps, "lighting": Lighting}
+"""The parts of a scene, and of each other, that stay on the host."""
 _FILES = "path", "mask", "normals"
 _POSES = "pose", "given_pose"
 
 
+def _values(record: Any) -> Plain:
+    return {field.name: getattr(record, field.name) for field in fields(record)}
+
+
 def _encode_shape(surfels: Surfels, surface: Surface) -> Plain:
-    values = {field.name: getattr(surface, field.name) for field in fields(surface)}
-    arrays = {name: torch.from_numpy(value) for name, value in values.items() if value is not None}
+    arrays = {name: torch.from_numpy(value) for name, value in _values(surface).items() if value is not None}
     return {"surfels": dict(vars(surfels.detach())), "surface": arrays}
 
 
 def _decode_shape(saved: Plain, device: torch.device) -> tuple[Surfels, Surface]:
     arrays = {name: value.cpu().numpy() for name, value in saved["surface"].items()}
     return Surfels(**saved["surfels"]).to(device), Surface(**arrays)
+
+
+def _encode_record(record: Any) -> Plain:
+    return {name: _encode_record(value) if name in _RECORDS else value for name, value in _values(record).items()}
+
+
+def _decode_record(name: str, saved: Plain) -> Any:
+    return _RECORDS[name](
+        **{key: _decode_record(key, value) if key in _RECORDS else value for key, value in saved.items()}
+    )
 
 
 def _encode_scene(scene: PlainScene) -> Plain:
@@ -52,6 +71,7 @@ def _encode_scene(scene: PlainScene) -> Plain:
     if not isinstance(scene, Scene):
         return {"surfels": dict(vars(scene.surfels.detach())), "labels": scene.labels}
     look = {name: getattr(scene, name) for name in ("labels", *_LOOK)}
+    look |= {name: _encode_record(record) for name in _RECORDS if (record := getattr(scene, name, None))}
     shape = scene.captured_shape and _encode_shape(*scene.captured_shape)
     return _encode_shape(scene.surfels, scene.surface) | look | {"captured_shape": shape}
 
@@ -61,6 +81,7 @@ def decode_scene(saved: Plain, device: torch.device) -> PlainScene:
         return PlainScene(Surfels(**saved["surfels"]).to(device), saved["labels"].to(device))
     surfels, surface = _decode_shape(saved, device)
     look = {name: saved[name].to(device) for name in _LOOK if isinstance(saved.get(name), Tensor)}
+    look |= {name: _decode_record(name, saved[name]) for name in _RECORDS if name in saved}
     shape = saved["captured_shape"] and _decode_shape(saved["captured_shape"], device)
     return Scene(surfels, saved["labels"].to(device), surface, captured_shape=shape, **look)
 
@@ -113,13 +134,12 @@ def decode_capture(saved: Plain, run_folder: Path, device: torch.device) -> Capt
 
 
 def encode(state: RunState, capture: Capture, run_folder: Path) -> Plain:
-    chosen = {field.name: getattr(state.object, field.name) for field in fields(ObjectOptions)}
     return {
         "format": FORMAT,
         "capture": _encode_capture(capture, run_folder),
         "scene": _encode_scene(state.scene),
         "settings": asdict(state.settings),
-        "object": chosen | {"masks": state.object.masks and str(state.object.masks)},
+        "object": _values(state.object) | {"masks": state.object.masks and str(state.object.masks)},
         "object_digest": state.object_digest,
         "masks": dict(state.masks),
         "fitting": state.fitting,

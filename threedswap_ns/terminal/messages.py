@@ -27,8 +27,8 @@ _TRAINING = {
 _GROUPS = {
     "pipeline.model": "uv sh_degree surfels_per_pixel most_surfels most_object_surfels texture_size",
     "pipeline.object": "box text masks backdrop segmenter detector",
-    "pipeline": "load_splat reference reference_view material shading grooves light prompt edited_views editor "
-    "key_views geometry_steps diffusion",
+    "pipeline": "load_splat reference reference_view material roughness metallic shading grooves light prompt "
+    "edited_views editor key_views geometry_steps diffusion",
 }
 _OUT_OF_MEMORY = "The run is out of memory. Lower `most_pixels`, `most_surfels` or `texture_size`."
 

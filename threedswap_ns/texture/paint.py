@@ -13,7 +13,7 @@ from torch import Tensor
 from threedswap_ns.errors import UserError, check_range
 from threedswap_ns.geometry.masks import ramp
 from threedswap_ns.raster.camera import Camera
-from threedswap_ns.shading.light import lit
+from threedswap_ns.shading.drawn import lit
 from threedswap_ns.texture.bake import visibility
 from threedswap_ns.texture.scene import PlainScene, Scene
 
@@ -124,7 +124,7 @@ def _cover(
     texture = scene.texture.clone(memory_format=torch.contiguous_format)
     flat = texture.view(-1, 3)
     flat[places] = flat[places].lerp(colors[slots], alpha[slots, None])
-    if scene.view_dependent:
+    if scene.view_dependent or scene.coat:
         scene = scene.without_harmonics(torch.zeros_like(texels.shares[:, 0]).index_put_((chosen,), alpha))
     return replace(scene, texture=texture)
 

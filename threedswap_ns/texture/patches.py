@@ -130,8 +130,11 @@ def sew(
     fit: ndarray,
     patch: ndarray,
     radius: float,
-) -> None:
-    """Lay `patch`'s colours over the members, out to a closed seam where they agree best with what is there."""
+) -> ndarray:
+    """Lay `patch`'s colours over the members, out to a closed seam where they agree best with what is there.
+
+    Returns the share of each that it took.
+    """
     # Per cell of a polar grid: count, weight, weighted squared error, lock, and weighted difference.
     cells, polar = np.zeros((_SPOKES, _RINGS, 7)), np.empty((len(members), 2), np.float32)
     for m, k in enumerate(members):
@@ -168,6 +171,7 @@ def sew(
             tone[spoke, 3] += closeness * cells[other, rings[other], 0]
             for c in range(3):
                 tone[spoke, c] += closeness * cells[other, rings[other], 4 + c]
+    taken = np.empty(len(members), np.float32)
     for m, k in enumerate(members):
         a = math.floor(polar[m, 0] - 0.5)
         b, mix = (a + 1) % _SPOKES, polar[m, 0] - 0.5 - a
@@ -176,9 +180,28 @@ def sew(
         within = min(1.0, max(0.0, (seam - polar[m, 1]) * radius / _RINGS / _FEATHER + 0.5))
         share = within * fit[m] * (1 - locked[k] ** 4)
         # Where nothing was yet, even a faint patch is all there is.
-        taken = share / (share + (1 - share) * weights[k] + 1e-9)
+        taken[m] = share / (share + (1 - share) * weights[k] + 1e-9)
         fade = min(1.0, polar[m, 1] / seam) ** 3
         for c in range(3):
             shift = tone[a, c] / (tone[a, 3] + 1e-9) * (1 - mix) + tone[b, c] / (tone[b, 3] + 1e-9) * mix
-            colors[k, c] += taken * (patch[m, c] + fade * shift - colors[k, c])
+            colors[k, c] += taken[m] * (patch[m, c] + fade * shift - colors[k, c])
         weights[k] += share * (1 - weights[k])
+    return taken
+
+
+@_kernel
+def lay_maps(maps: ndarray, normals: ndarray, members: ndarray, frame: ndarray, taken: ndarray, patch: ndarray) -> None:
+    """As `sew` laid the colours. The patch's two tilts become a vector in the world, bent round with the surface."""
+    for m, k in enumerate(members):
+        along, closeness = 0.0, 1.0
+        for c in range(3):
+            along += normals[k, c] * (patch[m, 0] * frame[0, c] + patch[m, 1] * frame[1, c])
+            closeness += normals[k, c] * frame[2, c]
+        for c in range(3):
+            tilt = (
+                patch[m, 0] * frame[0, c]
+                + patch[m, 1] * frame[1, c]
+                - (normals[k, c] + frame[2, c]) * along / max(closeness, 1.0)
+            )
+            maps[k, c] += taken[m] * (tilt - maps[k, c])
+            maps[k, 3 + c] += taken[m] * (patch[m, 2 + c] - maps[k, 3 + c])

@@ -4,21 +4,23 @@ import colorsys
 import math
 from dataclasses import replace
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
 from threedswap_ns.raster.harmonics import rgb_to_sh
-from threedswap_ns.shading.light import lit
-from threedswap_ns.texture.material import light_for, material_swatch
+from threedswap_ns.texture.layers import cavities
+from threedswap_ns.texture.maps import Material
+from threedswap_ns.texture.material import coated, grown_layers, material_swatch
 from threedswap_ns.texture.parameters import MaterialParameters
 from threedswap_ns.texture.scene import PlainScene, Scene
 
 HIGHLIGHT = 1.0, 0.1, 0.6
 """The pink that shows which part of a scene is the object."""
 _HIGHLIGHT_SHARE = 0.6
-_SIDE = 768
+_SIDE = 512
 """Of a preview's texture."""
 _SQUARES, _SQUARE_SIDE = 32, 32
 _SATURATION, _DARKENING, _GREY = 0.8, 0.6, 0.92
@@ -28,19 +30,20 @@ _SATURATION, _DARKENING, _GREY = 0.8, 0.6, 0.92
 class MaterialPreview:
     """A material projected along the three axes, which is quick enough to follow a slider. Its joins show."""
 
-    def __init__(self, scene: Scene, photo: Float[Tensor, "h w 3or4"]) -> None:
-        texels, swatch = scene.texels, material_swatch(scene, photo, MaterialParameters())
+    def __init__(self, scene: Scene, material: Material) -> None:
+        texels, swatch = scene.texels, material_swatch(scene, material, MaterialParameters())
         swatch.colors[~swatch.usable] = swatch.colors[swatch.usable].mean(0)
-        self.scene, self._swatch = scene, torch.from_numpy(swatch.colors).to(scene.texture).permute(2, 0, 1)[None]
-        side = min(_SIDE, texels.size)
-        self._coarseness = texels.size / side
-        lines = ((torch.arange(side, device=scene.texture.device) + 0.5) * self._coarseness).long()
-        shown = texels.nearest.view(texels.size, -1)[lines][:, lines]
+        planes = swatch.colors if swatch.maps is None else np.dstack([swatch.colors, swatch.maps[..., 2:]])
+        self.scene, self._swatch = scene, torch.from_numpy(planes).to(scene.texture).permute(2, 0, 1)[None]
+        shown = texels.grid(min(_SIDE, texels.size))
+        self._coarseness, self._form = (
+            texels.size / len(shown),
+            [each[shown.flatten()] for each in (scene.relief(), cavities(scene, 1))],
+        )
         (x, y, z), normals = (texels.positions[shown] / texels.width).unbind(-1), texels.smooth_normals[shown]
         axis, (east, north, up) = normals.abs().argmax(-1), normals.sign().unbind(-1)
         across = torch.where(axis == 0, y * east, torch.where(axis == 1, -x * north, x))
         self._places = torch.stack([across, torch.where(axis == 2, -y * up, -z)], -1)
-        self._shown = shown
 
     def laid(self, parameters: MaterialParameters) -> Scene:
         swatch, size = self._swatch, self._places.new_tensor(self._swatch.shape[:1:-1])
@@ -48,8 +51,9 @@ class MaterialPreview:
             swatch = F.interpolate(swatch, (size * factor).ceil().int().tolist()[::-1], mode="area")
         cos, sin = math.cos(math.radians(parameters.rotation)), math.sin(math.radians(parameters.rotation))
         grid = self._places @ (size.new_tensor([[cos, sin], [-sin, cos]]) * 2 / (size * parameters.scale))
-        colors = F.grid_sample(swatch, grid[None], padding_mode="reflection", align_corners=False)[0]
-        return self.scene.wearing(lit(colors.permute(1, 2, 0), light_for(self.scene, parameters)[self._shown]))
+        grown = F.grid_sample(swatch, grid[None], padding_mode="reflection", align_corners=False)[0].flatten(1).T
+        grown = grown if grown.shape[1] == 3 else torch.cat([grown[:, :3], 0 * grown[:, :3], grown[:, 3:]], 1)
+        return coated(self.scene, grown_layers(grown, *self._form).view(*grid.shape[:2], -1), parameters)
 
 
 def highlighted(scene: PlainScene) -> PlainScene:

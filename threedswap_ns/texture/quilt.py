@@ -51,6 +51,7 @@ class _Source:
         y, x = np.where(swatch.usable[mirror[..., 0], mirror[..., 1], None], mirror, edge).transpose(2, 0, 1)
         pad = [(margin, margin + -side % self.cell) for side in label.shape]
         self.colors = np.pad(swatch.colors[y, x], [*pad, (0, 0)], "reflect")
+        self.maps = None if swatch.maps is None else np.pad(swatch.maps[y, x], [*pad, (0, 0)], "reflect")
         size = self.colors.shape[1] // self.cell, self.colors.shape[0] // self.cell
         coarse = cv2.resize(self.colors, size, interpolation=cv2.INTER_AREA)
         self.mean = swatch.colors[swatch.usable].mean(0)
@@ -104,10 +105,11 @@ class _Source:
         self.used += np.outer(_WEAR * np.exp(-((2 * y / _HALF) ** 2)), np.exp(-((2 * x / _HALF) ** 2)))
         return int((column + _HALF + 0.5) * self.cell), int((row + _HALF + 0.5) * self.cell)
 
-    def cut(self, x: int, y: int, flat: Float[ndarray, "m 2"]) -> Float[ndarray, "m 3"]:
-        # OpenCV's maps must be under 32,768 each way.
-        where = np.resize(flat + np.array([x, y], np.float32), (len(flat) // 256 + 1, 256, 2))
-        return cv2.remap(self.colors, where[..., 0], where[..., 1], cv2.INTER_CUBIC).reshape(-1, 3)[: len(flat)]
+
+def _cut(image: Float[ndarray, "h w c"], places: Float[ndarray, "m 2"], interpolation: int) -> Float[ndarray, "m c"]:
+    # OpenCV's maps must be under 32,768 each way.
+    where = np.resize(places, (len(places) // 256 + 1, 256, 2))
+    return cv2.remap(image, where[..., 0], where[..., 1], interpolation).reshape(-1, image.shape[2])[: len(places)]
 
 
 def _bounding_balls(positions: Float[ndarray, "k 3"]) -> Float[ndarray, "runs 4"]:
@@ -140,9 +142,10 @@ def quilt(
     courses: Guide | None = None,
     wanted: Bool[Tensor, "k"] | None = None,
     seed: int = 0,
-) -> Float[Tensor, "k 3"]:
+) -> Float[Tensor, "k 3or9"]:
     """A colour for every wanted texel, by default all. `right` sets the material's direction on level surfaces.
 
+    If the swatch has maps, they follow: the normal's tilt in the world, the roughness, the metalness and the occlusion.
     `given` is colours to continue from, how far each is to be believed, and how firmly each is to be kept.
     """
     count = len(texels.places)
@@ -153,6 +156,7 @@ def quilt(
     positions, normals = texels.on_host
     balls = _bounding_balls(positions)
     source = _Source(swatch, np.sqrt(len(positions)) / _PATCHES_ACROSS, seed)
+    maps = np.zeros((count, 0 if source.maps is None else 6), np.float32)
     if wanted is not None:
         order = order[wanted.cpu().numpy()[order]]
     for block in np.array_split(order, len(order) // 4096 + 1):
@@ -168,5 +172,9 @@ def quilt(
                 patches.template(colors, weights, *grid), patches.template(guide[0], guide[1], *grid) if guide else None
             )
             x, y = patches.align(colors, weights, members, flat, source.colors, x, y, source.cell // 2 + 1)
-            patches.sew(colors, weights, locked, members, flat, fit, source.cut(x, y, flat), source.radius)
-    return torch.from_numpy(colors).to(texels.positions)
+            places = flat + np.array([x, y], np.float32)
+            patch = _cut(source.colors, places, cv2.INTER_CUBIC)
+            taken = patches.sew(colors, weights, locked, members, flat, fit, patch, source.radius)
+            if source.maps is not None:
+                patches.lay_maps(maps, normals, members, frame, taken, _cut(source.maps, places, cv2.INTER_LINEAR))
+    return torch.from_numpy(np.hstack([colors, maps]) if maps.size else colors).to(texels.positions)

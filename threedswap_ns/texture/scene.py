@@ -16,13 +16,22 @@ from threedswap_ns.raster.camera import Camera
 from threedswap_ns.raster.harmonics import rgb_to_sh
 from threedswap_ns.raster.mipmap import Mipmap
 from threedswap_ns.raster.render import RenderOutputs, Surfels, TextureBinding, render
-from threedswap_ns.shading.grooves import groove_depths
+from threedswap_ns.shading.coat import Coat
+from threedswap_ns.shading.estimate import estimate_light
+from threedswap_ns.shading.grooves import groove_depths, with_grooves
+from threedswap_ns.shading.light import Light
 from threedswap_ns.uv.mesh import Surface
 from threedswap_ns.uv.texels import Texels
 
 _NEARLY_ALL = 0.9
 """An edit of this share of the texels leaves no harmonics worth keeping."""
 _texels = lru_cache(1)(Texels.of)
+
+
+@lru_cache(1)
+def _light(surfels: Surfels, surface: Surface, texture: Float[Tensor, "size size 3"]) -> Light:
+    seen = torch.from_numpy(surface.incidence @ surface.contact == 0)
+    return estimate_light(surfels[len(surface.faces) :], _texels(surface, len(texture), texture.device), texture, seen)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,15 +79,29 @@ class Scene(PlainScene):
     uv_maps: Float[Tensor, "m 2 4"]
     texture: Float[Tensor, "size size 3"]
     shading: Float[Tensor, "v 3"] | None = None
-    """The light on each vertex of the surface, found from the photos' own texture."""
+    """The grey factor by which the photos' light scales a colour at each vertex. Paint takes it."""
     captured: Float[Tensor, "side side 3"] | None = None
     """The photos' own texture, once it is fitted."""
     repainted: Bool[Tensor, "m"] | None = None
     """The bound surfels that are drawn without their harmonics, which belong to the photos' own texture."""
     normals: Float[Tensor, "small small 3"] | None = None
-    """In the world, with the detail that is finer than the surface, laid out as the texture is."""
+    """In the world, with the measured detail that is finer than the surface, laid out as the texture is."""
     captured_shape: tuple[Surfels, Surface] | None = None
     """The bound surfels and the surface as they were, if they have followed an edit."""
+    light: Light | None = None
+    """The photos' own. A run of format 1 has none, so ask for `own_light`."""
+    coat: Coat | None = None
+    """A material. The texture then holds its matte look, and its shine is added to each picture."""
+
+    def render(self, camera: Camera, shown: Bool[Tensor, "n"] | None = None) -> RenderOutputs:
+        picture = super().render(camera, shown)
+        if self.coat:
+            self.coat.draw(picture, camera)
+        return picture
+
+    @property
+    def own_light(self) -> Light:
+        return self.light or _light(self.surfels, self.surface, self.unedited().texture)
 
     @cached_property
     def view_dependent(self) -> bool:
@@ -107,10 +130,16 @@ class Scene(PlainScene):
 
     @property
     def grooves(self) -> Float[Tensor, "k 1"]:
-        """As `groove_depths` gives them."""
-        if self.captured is None:
+        """As `groove_depths` gives them. Lines on a painted object are print."""
+        if self.captured is None or not self.own_light.plain:
             return torch.zeros_like(self.texels.shares[:, :1])
-        return groove_depths(self.texels, self.captured)
+        return self.own_light.plain * groove_depths(self.texels, self.captured)
+
+    def relief(self, grooves: float = 1.0) -> Float[Tensor, "k 3"]:
+        """The normals at the texels, with the fine detail and that much of the grooves."""
+        texels = self.texels
+        normals = texels.normals if self.normals is None else texels.from_image(resized(self.normals, texels.size))
+        return with_grooves(normals, texels, grooves * self.grooves)
 
     @cached_property
     def edited(self) -> bool:
@@ -121,9 +150,10 @@ class Scene(PlainScene):
         texture = self.texture.detach().clamp(0, 1)
         return replace(self, surfels=self.surfels.clone(), texture=texture, captured=texture)
 
-    def wearing(self, texture: Float[Tensor, "size size 3"]) -> Scene:
+    def wearing(self, texture: Float[Tensor, "size size 3"], coat: Coat | None = None) -> Scene:
         """The scene in another texture of any size, without the old one's view-dependent colour."""
-        return replace(self, texture=texture, repainted=torch.ones_like(self.uv_maps[:, 0, 0], dtype=torch.bool))
+        repainted = torch.ones_like(self.uv_maps[:, 0, 0], dtype=torch.bool)
+        return replace(self, texture=texture, repainted=repainted, coat=coat)
 
     def reshaped(self, bound: Surfels, surface: Surface) -> Scene:
         surfels, before = (
@@ -136,15 +166,18 @@ class Scene(PlainScene):
         if self.captured is None:
             return self
         scene = self.reshaped(*self.captured_shape) if self.captured_shape else self
-        return replace(scene, texture=self.captured, repainted=None, captured_shape=None)
+        return replace(scene, texture=self.captured, repainted=None, captured_shape=None, coat=None)
 
     def without_harmonics(self, region: Float[Tensor, "k"]) -> Scene:
-        """Without view-dependent colour on the texels of `region`, ready for an edit there."""
+        """Without view-dependent colour, or a material's shine, on the texels of `region`, ready for an edit there."""
         if region.mean() > _NEARLY_ALL:
             return self.wearing(self.texture)
+        coat = self.coat and self.coat.without(self.texels.to_image(region[:, None]))
+        if not self.view_dependent:
+            return replace(self, coat=coat)
         faces = torch.from_numpy(self.surface.faces).to(region.device)
         touched = (self.texels.to_vertices(region[:, None])[faces, 0] > 0.5).any(1)
-        return replace(self, repainted=touched if self.repainted is None else touched | self.repainted)
+        return replace(self, repainted=touched if self.repainted is None else touched | self.repainted, coat=coat)
 
     def captured_colors(self) -> Float[Tensor, "k 3"]:
         return self.texels.from_image(resized(self.unedited().texture, self.texels.size))

@@ -43,26 +43,38 @@ class Swatch:
 
     colors: Float[ndarray, "h w 3"]
     usable: Bool[ndarray, "h w"]
+    maps: Float[ndarray, "h w 5"] | None = None
+    """As a `Material`'s."""
 
     @staticmethod
-    def of_photo(photo: Float[ndarray, "h w 3or4"], width: float, degrees: float) -> Swatch:
+    def of_photo(
+        photo: Float[ndarray, "h w 3or4"], width: float, degrees: float, maps: Float[ndarray, "h w 5"] | None = None
+    ) -> Swatch:
         """The photo made `width` texels wide and turned anticlockwise. Its transparent parts are not used."""
         factor = width / photo.shape[1]
         rows, columns = (min(side, max(2, int(_LARGEST / factor))) for side in photo.shape[:2])
         top, left = (photo.shape[0] - rows) // 2, (photo.shape[1] - columns) // 2
         size = max(8, round(columns * factor)), max(8, round(rows * factor))
-        part = photo[top : top + rows, left : left + columns]
-        image = cv2.resize(part, size, interpolation=cv2.INTER_AREA if factor < 1 else cv2.INTER_CUBIC)
         turn = cv2.getRotationMatrix2D(((size[0] - 1) / 2, (size[1] - 1) / 2), degrees, 1)
         grown = np.ceil(np.abs(turn[:, :2]) @ size - 1e-6).astype(int)
         turn[:, 2] += (grown - size) / 2
+
+        def scaled(image: ndarray) -> ndarray:
+            part = image[top : top + rows, left : left + columns]
+            return cv2.resize(part, size, interpolation=cv2.INTER_AREA if factor < 1 else cv2.INTER_CUBIC)
+
+        def turned(image: ndarray) -> ndarray:
+            return cv2.warpAffine(image, turn, tuple(grown), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT)
+
+        image = scaled(photo)
         opaque = np.ones_like(image[..., 0])
         if image.shape[2] == 4:
             opaque *= image[..., 3] > max(FAINTEST, _SOLID * image[..., 3].max())
-        colors = cv2.warpAffine(
-            image[..., :3], turn, tuple(grown), flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REFLECT
-        )
-        return Swatch(colors.clip(0, 1), cv2.warpAffine(opaque, turn, tuple(grown)) > 0.99)
+        if maps is not None:
+            maps = np.dstack(
+                [turned(scaled(maps[..., :2])) @ turn[:, :2].T.astype(np.float32), turned(scaled(maps[..., 2:]))]
+            )
+        return Swatch(turned(image[..., :3]).clip(0, 1), cv2.warpAffine(opaque, turn, tuple(grown)) > 0.99, maps)
 
 
 def grain(

@@ -13,8 +13,7 @@ from torch import Tensor
 from threedswap_ns.capture.photo import Photo
 from threedswap_ns.geometry.poses import pixel_size, spread_out
 from threedswap_ns.progress import Progress
-from threedswap_ns.shading.estimate import estimate_shading
-from threedswap_ns.shading.grooves import with_grooves
+from threedswap_ns.shading.estimate import estimate_light
 from threedswap_ns.texture.bake import Blend, View, vertex_visibility
 from threedswap_ns.texture.limits import LARGEST_TEXTURE
 from threedswap_ns.texture.scene import PlainScene, Scene
@@ -87,6 +86,6 @@ def finish(scene: Scene, photos: Sequence[Photo], progress: Progress) -> Scene:
     scene = replace(scene, surfels=scene.surfels[kept], labels=scene.labels[kept])
     progress("Finding the light", 0)
     seen = torch.stack([vertex_visibility(scene, photo.camera) for photo in photos]).amax(0)
-    shading = estimate_shading(scene.surfels, scene.texels, scene.texture, (seen > _EVIDENCE).float())
-    normals = None if scene.normals is None else with_grooves(scene.normals, scene.texels, scene.texture)
-    return replace(scene, captured=scene.texture, shading=shading, normals=normals)
+    cameras, background = [photo.camera for photo in photos], scene.surfels[len(scene.uv_maps) :]
+    light = estimate_light(background, scene.texels, scene.texture, seen > _EVIDENCE, cameras)
+    return replace(scene, captured=scene.texture, shading=light.shading.to(scene.texture), light=light)

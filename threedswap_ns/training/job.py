@@ -65,7 +65,7 @@ def _edit_elsewhere(request: Request | None, loaded: RunState | None) -> bool:
     reference = request.reference if request else None
     if not reference or not loaded or not loaded.done.object_chosen or reference.photo.has_alpha or not reference.exact:
         return False
-    changed = reference.changed(loaded.scene)
+    changed = reference.subject(loaded.scene)
     return bool((loaded.scene.render(reference.photo.camera).mask * changed).sum() < _ON_OBJECT * changed.sum())
 
 
@@ -136,7 +136,7 @@ class Job:
         if order.object_masks:
             return lambda surfels, progress: list(order.object_masks)
         reference = self._request.reference if self._request else None
-        painted = (reference.photo, reference.changed(loaded.scene if loaded else None)) if reference else None
+        painted = (reference.photo, reference.subject(loaded.scene if loaded else None)) if reference else None
         return make_chooser(options, self.capture, painted)
 
     def _reconstruct(self, plan: Plan, loaded: RunState | None, order: Order, options: ObjectOptions) -> Reconstruction:

@@ -47,7 +47,7 @@ class SwapOptions(ShadingParameters):
     reference_view: str | None = None
     """That photo's file stem. By default it is found by matching."""
     material: Path | None = None
-    """A photo of a material, tileable or not."""
+    """A folder or a zip of PBR maps; a photo of a material, tileable or not; or a colour such as "#ffd27d"."""
     material_scale: float = MaterialParameters.scale
     """Larger makes the material's pattern larger."""
     material_rotation: float = MaterialParameters.rotation

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
-from jaxtyping import Float
-from torch import Tensor
 
 from threedswap_ns.capture.capture import Capture
 from threedswap_ns.capture.photo import Photo, Viewpoint
@@ -19,6 +17,7 @@ from threedswap_ns.editing.retouch import retouch
 from threedswap_ns.progress import Progress
 from threedswap_ns.texture.bake import View
 from threedswap_ns.texture.limits import Work
+from threedswap_ns.texture.maps import Material
 from threedswap_ns.texture.material import lay_material
 from threedswap_ns.texture.scene import Scene
 from threedswap_ns.training.options import SwapOptions
@@ -33,7 +32,7 @@ class Request:
     options: SwapOptions
     """Its files have been read, and are not read again."""
     reference: Reference | None = None
-    material: Float[Tensor, "h w 3or4"] | None = None
+    material: Material | None = None
     retouched: Sequence[Photo] = ()
     view: str | None = None
     """Where to start when there is no reference. By default, the photo that sees the most."""
@@ -46,7 +45,7 @@ class Request:
     def work(self) -> Work:
         if self.options.geometry_steps:
             return "fit"
-        return "material" if self.material is not None and not self.generator else "reference"
+        return self.material.work if self.material and not self.generator else "reference"
 
     def posed(self, capture: Capture) -> "Request":
         """With the poses that its photos have in that capture."""
@@ -64,7 +63,7 @@ class Request:
             repr((options.prompt, options.key_views, options.parameters, self.view, self.seed, diffusion)).encode()
         )
         for image in (
-            self.material,
+            *(vars(self.material).values() if self.material else ()),
             self.reference.rgb if self.reference else None,
             *(view.pixels for view in self.retouched),
         ):
@@ -95,7 +94,7 @@ def plan_swap(scene: Scene, capture: Capture, request: Request, progress: Progre
     if request.reference:
         reference = request.reference.rgb
         region, painted = edited_region(scene, View(keys[0].camera, reference), request.reference.changed(scene))
-        editor = ExemplarEditor(scene.without_harmonics(region), region, painted, request.seed)
+        editor = ExemplarEditor(scene.without_harmonics(region), region, painted, request.seed, options)
     elif request.material is not None:
         editor = FinishedEditor(lay_material(scene, request.material, options.parameters, progress))
         reference = editor.result.render(keys[0].camera).rgb.clamp(0, 1)

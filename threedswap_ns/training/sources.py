@@ -14,7 +14,7 @@ from threedswap_ns.editing.reference import Reference, find_view, photo_of
 from threedswap_ns.errors import UserError
 from threedswap_ns.images import over, premultiplied, read_image, resized
 from threedswap_ns.progress import log
-from threedswap_ns.texture.material import check_material
+from threedswap_ns.texture.maps import Material, read_material
 from threedswap_ns.texture.scene import PlainScene
 from threedswap_ns.training.options import SwapOptions
 from threedswap_ns.training.request import Request
@@ -75,10 +75,10 @@ def _read_retouched(capture: Capture, folder: Path) -> list[Photo]:
     return views
 
 
-def material_source(path: Path, material: Float[Tensor, "h w 3or4"]) -> Source:
-    height, width, _ = material.shape
-    shrink = min(1.0, _KEPT_SIDE / min(height, width))
-    small = resized(material, round(width * shrink), round(height * shrink))
+def material_source(path: Path, material: Material) -> Source:
+    height, width, _ = material.colors.shape
+    shrink = _KEPT_SIDE if material.is_plain else min(1.0, _KEPT_SIDE / min(height, width))
+    small = resized(material.colors, round(width * shrink), round(height * shrink))
     return Source("material", str(path), None, to_bytes(over(small, 0.0)))
 
 
@@ -99,8 +99,7 @@ def read_request(options: SwapOptions, capture: Capture, scene: PlainScene | Non
         reference = read_reference(capture, path, options.reference_view, scene)
         source = Source("reference", str(path), reference.photo.name, to_bytes(reference.rgb))
     elif options.material:
-        material = read_image(options.material, "material")
-        check_material(material)
+        material = read_material(options.material)
         source = material_source(options.material, material)
     view = capture.frame(options.reference_view).name if options.reference_view else None
     generator = Generator(options.diffusion, capture.device) if editor == "diffusion" else None

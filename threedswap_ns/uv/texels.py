@@ -118,12 +118,22 @@ class Texels:
         """The positions, in texels, and the smooth normals."""
         return (self.positions / self.width).cpu().numpy(), self.smooth_normals.cpu().numpy()
 
-    def from_vertices(self, values: Float[Tensor, "v c"]) -> Float[Tensor, "k c"]:
+    def grid(self, side: int) -> Int[Tensor, "side side"]:
+        """A texel of the list for each pixel of a smaller image."""
+        if side == self.size:
+            return self.nearest.view(side, side)
+        lines = ((torch.arange(side, device=self.nearest.device) + 0.5) * self.size / side).long()
+        return self.nearest.view(self.size, -1)[lines][:, lines]
+
+    def uvs(self, places: Int[Tensor, "n"]) -> Float[Tensor, "n 2"]:
+        return (torch.stack([places % self.size, places // self.size], 1) + 0.5) / self.size
+
+    def from_vertices(self, values: Float[Tensor, "v c"], rows: Tensor | slice = slice(None)) -> Float[Tensor, "k c"]:
         table = values.to(self.shares).contiguous()
         return in_pieces(
             lambda corners, shares: F.embedding_bag(corners, table, per_sample_weights=shares, mode="sum"),
-            self.corners,
-            self.shares,
+            self.corners[rows],
+            self.shares[rows],
         )
 
     def to_vertices(self, values: Float[Tensor, "k c"]) -> Float[Tensor, "v c"]:

@@ -63,10 +63,17 @@ class Controls:
         return button
 
     def upload(
-        self, role: str, callback: Callable[[Float[Tensor, "h w 3or4"]], object], hint: str, *, edits: bool = True
+        self,
+        role: str,
+        callback: Callable[[Any], object],
+        hint: str,
+        *,
+        edits: bool = True,
+        read: Callable[[bytes, str], object] = read_upload,
+        kinds: str = "image/*",
     ) -> Any:
-        button = self.gui.add_upload_button(f"Upload {role}", mime_type="image/*", icon="upload", hint=hint)
-        button.on_upload(self.guarded(lambda _: callback(read_upload(button.value.content, role))))
+        button = self.gui.add_upload_button(f"Upload {role}", mime_type=kinds, icon="upload", hint=hint)
+        button.on_upload(self.guarded(lambda _: callback(read(button.value.content, role))))
         if edits:
             self.editing.append(button)
         return button

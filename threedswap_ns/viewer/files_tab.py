@@ -17,7 +17,7 @@ from threedswap_ns.texture.scene import Scene
 from threedswap_ns.viewer.controls import Controls, as_picture
 from threedswap_ns.viewer.worker import Task
 
-_EXPORTS = {"texture": "texture.png", "mesh": "object.glb", "splats": "splats.ply"}
+_EXPORTS = {"texture": "texture.png", "mesh": "object.glb", "splats": "splats.ply", "light": "light.hdr"}
 _TRAINING_REFRESH = 5.0
 """Seconds between pictures of a texture that is being fitted."""
 

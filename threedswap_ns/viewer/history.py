@@ -27,6 +27,8 @@ def _weight(steps: list[Step]) -> int:
     scenes = [step.scene for step in steps if step.scene is not None]
     tensors = [value for scene in scenes for value in vars(scene.surfels).values()]
     tensors += [scene.texture for scene in scenes if isinstance(scene, Scene)]
+    coats = [scene.coat for scene in scenes if isinstance(scene, Scene) and scene.coat]
+    tensors += [image for coat in coats for image in (coat.maps.layers, coat.maps.matte, coat.maps.coverage)]
     return sum({tensor.data_ptr(): tensor.nbytes for tensor in tensors}.values())
 
 

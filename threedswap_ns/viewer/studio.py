@@ -101,7 +101,7 @@ class Studio:
 
     @staticmethod
     def _prepare(scene: Scene) -> None:
-        _ = scene.texels.normals, scene.texels.smooth_normals, scene.texels.width, scene.grooves
+        _ = scene.texels.normals, scene.texels.smooth_normals, scene.texels.width, scene.grooves, scene.own_light
 
     def _edit_again(self, task: Task) -> int:
         """On the run's scene as it now is. Until that is done, and if it is not, the edited copy stays."""

@@ -1,19 +1,21 @@
 """Project the reference, and grow its own patches over the sides that it cannot see."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch.nn.functional as F
 from jaxtyping import Float
 from torch import Tensor
 
+from threedswap_ns.editing.exemplar.glossy import Glossy
 from threedswap_ns.errors import UserError
 from threedswap_ns.geometry.masks import erode, ramp
 from threedswap_ns.progress import Progress
 from threedswap_ns.raster.camera import Camera
-from threedswap_ns.shading.light import shading_as_drawn
+from threedswap_ns.shading.drawn import shading_as_drawn
 from threedswap_ns.texture.bake import WELL_SEEN, View, match_view, project, trust_in
 from threedswap_ns.texture.courses import courses_on_surface
+from threedswap_ns.texture.parameters import ShadingParameters
 from threedswap_ns.texture.quilt import quilt
 from threedswap_ns.texture.scene import Scene
 from threedswap_ns.texture.swatch import Swatch, flatten_view
@@ -60,6 +62,8 @@ class ExemplarEditor(SurfaceEditor):
     painted: Float[Tensor, "k"]
     """Where the reference differs from its photo. Only that is copied from."""
     seed: int = 0
+    finish: ShadingParameters = field(default_factory=ShadingParameters)
+    """A roughness or a metalness that is given here is not inferred."""
 
     def _swatch(self, unlit: Float[Tensor, "k 3"], camera: Camera, steepest: float, level: bool) -> Swatch:
         """The well-seen part of the edit, laid flat."""
@@ -95,20 +99,24 @@ class ExemplarEditor(SurfaceEditor):
         def repainted(new: Float[Tensor, "k 3"]) -> Scene:
             return replace(scene, texture=texels.to_image(old.lerp(new, self.region[:, None]).clamp(0, 1)))
 
-        tone = texels.from_vertices(texels.spread(colors, believed * self.region))
-        projected = texels.from_image(match_view(repainted(tone.lerp(colors, believed[:, None])), view, trust).texture)
-        light = shading_as_drawn(texels, scene.shading, scene.grooves, projected, believed * self.painted)
-        unlit = projected / light
-        untouched = self.region < _UNTOUCHED
-        locked = ramp(cosines / good, *_LOCKED).where(~untouched, 0)
-        if ((self.region > 0.5) & (believed < 0.5)).float().mean() > _NOTHING_HIDDEN:
-            given = unlit, believed * self.region, locked
+        def grown(unlit: Float[Tensor, "k 3"]) -> Float[Tensor, "k 3"]:
+            if ((self.region > 0.5) & (believed < 0.5)).float().mean() <= _NOTHING_HIDDEN:
+                return unlit
+            untouched = self.region < _UNTOUCHED
+            given = unlit, believed * self.region, ramp(cosines / good, *_LOCKED).where(~untouched, 0)
             right = view.camera.rotation[0].double().cpu().numpy()
             courses = courses_on_surface(*texels.on_host, unlit.cpu().numpy(), (given[1] > _SURE).cpu().numpy(), right)
             swatch = self._swatch(unlit, view.camera, good, level=courses is not None)
-            unlit = quilt(
+            return quilt(
                 texels, swatch, right, progress, given=given, courses=courses, wanted=~untouched, seed=self.seed
             )
+
+        if glossy := Glossy.of(scene, view.camera.position, colors, believed * self.painted * self.region, self.finish):
+            return glossy.worn(grown(glossy.colors) if glossy.patterned else glossy.colors, self.region)
+        tone = texels.from_vertices(texels.spread(colors, believed * self.region))
+        projected = texels.from_image(match_view(repainted(tone.lerp(colors, believed[:, None])), view, trust).texture)
+        light = shading_as_drawn(texels, scene.shading, scene.grooves, projected, believed * self.painted)
+        unlit = grown(projected / light)
         progress("Matching the reference", 0)
         grazed = self.region * self.painted**4
         leeway = (trust + _unnoticed(texels, projected, trust))[:, None]
