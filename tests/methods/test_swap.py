@@ -176,7 +176,8 @@ def test_a_colour_and_its_finish_are_saved_and_can_be_changed(textured_run, tmp_
     main(["retexture", "--load-config", str(folder), "--roughness", "0.6", "--output-dir", str(tmp_path / "rough")])
     outputs = ts.load(tmp_path / "rough").render("view_05")
     on_object = outputs["object_mask"] > 0.99
-    assert [outputs[name][on_object].median() for name in ("roughness", "metallic")] == pytest.approx(
+    medians = [outputs[name][on_object].median() for name in ("roughness", "metallic")]
+    assert medians == pytest.approx(
         [0.6, 1], abs=0.01
     )
 

@@ -51,13 +51,16 @@ def store_totals(context: Any, memory: Any, offset: Any, values: Any) -> Any:
     return types.void(memory, types.int64, values), build
 
 
+def _prefetch(builder: Any, where: Any) -> None:
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), [builder.bitcast(where, cgutils.voidptr_t), INDEX(0), INDEX(3), INDEX(1)])
+
+
 @intrinsic
 def prefetch(context: Any, memory: Any, offset: Any) -> Any:
     """Start to bring an element into the cache."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        where = builder.bitcast(address(context, builder, memory, *args), cgutils.voidptr_t)
-        call(builder, "llvm.prefetch.p0", ir.VoidType(), [where, INDEX(0), INDEX(3), INDEX(1)])
+        _prefetch(builder, address(context, builder, memory, *args))
 
     return types.void(memory, types.int64), build
 
@@ -144,6 +147,22 @@ def read_corners(texels: Array, side: int, size: Real, x: Real, y: Real) -> tupl
         (texels[b, 0], texels[b, 1], texels[b, 2], texels[b, 3]),
         (texels[b + 1, 0], texels[b + 1, 1], texels[b + 1, 2], texels[b + 1, 3]),
     )
+
+
+@intrinsic
+def _expect_corners(context: Any, texels: Any, side: Any, size: Any, x: Any, y: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        offsets = _texel_offsets(builder, *args[1:])
+        for k in range(2 * WIDTH):
+            offset = builder.zext(builder.load(builder.gep(offsets, [INDEX(k)])), args[1].type)
+            _prefetch(builder, address(context, builder, texels, args[0], offset))
+
+    return types.void(texels, types.int64, lanes, lanes, lanes), build
+
+
+@vectorised(_expect_corners)
+def expect_corners(texels: Array, side: int, size: Real, x: Real, y: Real) -> None:
+    """Start to bring what `read_corners` will read into a CPU's cache."""
 
 
 @intrinsic

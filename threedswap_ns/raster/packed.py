@@ -11,7 +11,7 @@ from torch import Tensor
 from threedswap_ns.raster.kernel import Array, inlined
 from threedswap_ns.raster.lanes import HALF, ONE, Real, select, whole
 from threedswap_ns.raster.lookup import cell
-from threedswap_ns.raster.memory import TEXEL, read_corners
+from threedswap_ns.raster.memory import TEXEL, expect_corners, read_corners
 from threedswap_ns.raster.mipmap import levels_of
 from threedswap_ns.raster.project import TEXELS_PER_PIXEL
 from threedswap_ns.raster.vectors import Triple, plus, times
@@ -57,6 +57,11 @@ def _blend(a: Real, b: Real, c: Real, d: Real, shares: tuple[Real, Real, Real, R
     return plus(
         plus(plus(times(_bytes(a), shares[0]), _bytes(b), shares[1]), _bytes(c), shares[2]), _bytes(d), shares[3]
     )
+
+
+@inlined
+def expect_packed(texels: Array, side: int, u: Real, v: Real, size: Real) -> None:
+    expect_corners(texels, side, size, cell(u, size)[0], cell(v, size)[0])
 
 
 @inlined

@@ -12,7 +12,7 @@ from threedswap_ns.raster import layout as at
 from threedswap_ns.raster.kernel import Array, inlined
 from threedswap_ns.raster.lanes import HALF, ONE, TWO, ZERO, Real, anywhere, select, whole
 from threedswap_ns.raster.lookup import sample
-from threedswap_ns.raster.packed import level_for, sample_packed
+from threedswap_ns.raster.packed import expect_packed, level_for, sample_packed
 from threedswap_ns.raster.pixels import centre, read, write
 from threedswap_ns.raster.vectors import Triple, dot, plus, times, to_world
 
@@ -36,6 +36,7 @@ _TOE, _TOE_SLOPE = np.float32(0.0031308), np.float32(12.92)
 _ROOT, _FOURTH_ROOT, _LINEAR, _OFFSET = (np.float32(each) for each in (0.81924, 0.31064, -0.05067, -0.0793))
 """sRGB's curve, to a third of a step, without the power that vectors lack."""
 _TILE, _GRID, _ROUGHEST = np.float32(SKY_SIDE), np.float32(SKY_GRID), np.float32(SKY_GRID**2 - 1.001)
+_LEAST_SIDE, _MORE_SIDE, _SHRINKING = np.float32(16.25), np.float32(SKY_SIDE - 16), np.float32(1.5)
 _LEAST_COVER, _FAR = np.float32(0.004), np.float32(1e6)
 
 
@@ -90,10 +91,16 @@ def _fresnel(facing: Triple, edge: Real, cosine: Real) -> Triple:
 
 
 @inlined
+def sky_side(level: Real) -> Real:
+    """Of the corner of its tile that a level fills. Rough ones are small, and so stay in the cache."""
+    return whole(_LEAST_SIDE + _MORE_SIDE / (ONE + _SHRINKING * level * level))
+
+
+@inlined
 def _in_tile(sky: Array, x: Real, y: Real, level: Real) -> Triple:
-    row, side = whole((level + HALF) / _GRID), _GRID * _TILE
-    u, v = ((level - _GRID * row) * _TILE + x) / side, (row * _TILE + y) / side
-    return sample(sky, SKY_GRID * SKY_SIDE, u, v, side + ZERO * u)[0]
+    row, side, span = whole((level + HALF) / _GRID), _GRID * _TILE, sky_side(level) - ONE
+    u, v = (level - _GRID * row) * _TILE + HALF + span * x, row * _TILE + HALF + span * y
+    return sample(sky, SKY_GRID * SKY_SIDE, u / side, v / side, side + ZERO * u)[0]
 
 
 @inlined
@@ -104,11 +111,8 @@ def _sky_toward(sky: Array, numbers: Array, position: Triple, ray: Triple, rough
     reach = select(fall > ZERO, max(height, ZERO), ONE)
     x, y, z = plus(times(ray, reach), plus(position, _three(numbers, CENTRE), -ONE), fall)
     shrink = ONE / (abs(x) + abs(y) + abs(z) + _TINY)
-    fold, half = min(z, ZERO), HALF * (_TILE - ONE) * shrink
-    x, y = (
-        HALF * _TILE + half * (x + select(x < ZERO, fold, -fold)),
-        HALF * _TILE + half * (y + select(y < ZERO, fold, -fold)),
-    )
+    fold, half = min(z, ZERO), HALF * shrink
+    x, y = HALF + half * (x + select(x < ZERO, fold, -fold)), HALF + half * (y + select(y < ZERO, fold, -fold))
     level = roughness * _ROUGHEST
     sharper = whole(level)
     return _mix(_in_tile(sky, x, y, sharper), _in_tile(sky, x, y, sharper + ONE), level - sharper)
@@ -182,6 +186,9 @@ def shade_pixel(
     position = plus(to_world(camera, (-camera[3], -camera[7], -camera[11])), ray, depth)
     size = level_for(np.float32(side) + ZERO * u, numbers[SMALLEST], numbers[SPAN] * camera[at.FX] / (depth + _TINY))
     color, normal, finish, matte = sample_packed(maps, side, u, v, size)
+    next_u, next_v = read(planes, at.UV, y + 1, x), read(planes, at.UV + 1, y + 1, x)
+    expect_packed(maps, side, next_u, next_v, size)
+    expect_packed(lighting, lighting_side, next_u, next_v, np.float32(lighting_side) + ZERO * u)
     shaded = _shade(color, _signed(normal), finish, u, v, position, times(_unit(ray), -ONE), lights)
     # Only one hit is shaded, so the outline keeps the matte look, which is blended from all of them.
     share = select(mask > _LEAST_COVER, mask * mask * mask * finish[2], ZERO)

@@ -33,7 +33,7 @@ def as_bytes(values: Float[Tensor, "*n"]) -> Tensor:
 
 @lru_cache(1)
 def _tiles(sky: Sky, device: torch.device) -> Float[Tensor, "texels 4"]:
-    return F.pad(sky.prefiltered(), (0, 1)).unflatten(0, (brdf.SKY_GRID, -1)).transpose(1, 2).reshape(-1, 4).to(device)
+    return F.pad(sky.prefiltered(), (0, 1)).view(-1, 4).to(device)
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import cv2
+import numpy as np
 import torch
 import torch.nn.functional as F
 from jaxtyping import Float
@@ -16,13 +17,13 @@ from threedswap_ns.errors import UserError
 from threedswap_ns.geometry.masks import ramp
 from threedswap_ns.hdr import read_linear
 from threedswap_ns.images import resized, same_shape
-from threedswap_ns.shading.brdf import SKY_SIDE, SUN_RADIUS
+from threedswap_ns.shading.brdf import SKY_GRID, SKY_SIDE, SUN_RADIUS, sky_side
 from threedswap_ns.shading.directions import in_panorama, octahedral_directions, panorama_directions, solid_angles
 
 HEIGHT, SUNS = 192, 2
 """Of a panorama, and how many small bright lights are kept apart from it, to cast sharp shadows."""
-_BLURS = (0, 0), (0, 0), (56, 56), (32, 32), (24, 24), (16, 16), (16, 16), (16, 16), (16, 16)
-"""For roughnesses evenly from 0 to 1: the side that each is worked out at, and the height that it is summed over."""
+_LARGEST_SUMMED = 64
+"""The lobe of a larger level is no wider than its pixels."""
 _SUN_REACH, _SUN_CONTRAST = math.radians(6), 12.0
 """A sky's sun is what lies this near its brightest place, above this many times its mean."""
 _SOFT_BOXES = (((0.5, -0.6, 0.62), 0.42, 4.5), ((-0.85, -0.2, 0.45), 0.3, 3.0), ((0.15, 0.9, 0.4), 0.33, 3.5))
@@ -57,22 +58,21 @@ class Sky:
     def scaled(self, factor: float) -> Sky:
         return replace(self, radiance=factor * self.radiance, sun_colors=factor * self.sun_colors)
 
-    def prefiltered(self) -> Float[Tensor, "roughnesses side side 3"]:
-        """Karis's split sum: the panorama blurred by GGX's lobe at each roughness, in octahedral maps."""
-        levels = []
-        for level, (side, height) in enumerate(_BLURS):
-            if not side:  # So narrow a lobe is no wider than the pixels of a reduced picture.
-                small = resized(self.radiance, 2 * HEIGHT // 2**level, HEIGHT // 2**level)
-                levels.append(in_panorama(small, octahedral_directions(SKY_SIDE)))
+    def prefiltered(self) -> Float[Tensor, "side side 3"]:
+        """Karis's split sum: the panorama blurred by GGX's lobe at each roughness, in a grid of octahedral maps."""
+        tiles = torch.zeros(SKY_GRID**2, SKY_SIDE, SKY_SIDE, 3)
+        for level, tile in enumerate(tiles):
+            side = int(sky_side(np.float32(level)))
+            height, directions = min(side, HEIGHT), octahedral_directions(side)
+            source = resized(self.radiance, 2 * height, height)
+            if side > _LARGEST_SUMMED:
+                tile[:side, :side] = in_panorama(source, directions)
                 continue
-            cosines = octahedral_directions(side).view(-1, 3) @ panorama_directions(height).view(-1, 3).T
-            alpha2 = (level / (len(_BLURS) - 1)) ** 4
+            cosines, alpha2 = directions @ panorama_directions(height).view(-1, 3).T, (level / (len(tiles) - 1)) ** 4
             weights = cosines.clamp(min=0).div_(cosines.add_(1).mul_((alpha2 - 1) / 2).add_(1).square_())
-            source = F.pad(resized(self.radiance, 2 * height, height), (0, 1), value=1) * solid_angles(height)
-            sums = (weights @ source.view(-1, 4)).T.reshape(1, 4, side, side)
-            large = F.interpolate(sums[:, :3] / sums[:, 3:], SKY_SIDE, mode="bilinear", align_corners=True)
-            levels.append(large[0].permute(1, 2, 0))
-        return torch.stack(levels)
+            sums = weights @ (F.pad(source, (0, 1), value=1) * solid_angles(height)).view(-1, 4)
+            tile[:side, :side] = sums[..., :3] / sums[..., 3:]
+        return tiles.unflatten(0, (SKY_GRID, -1)).transpose(1, 2).reshape(SKY_GRID * SKY_SIDE, -1, 3)
 
     def to_hdr(self) -> bytes:
         """With its suns, as a Radiance file."""
