@@ -21,6 +21,8 @@ from threedswap_ns.shading.transport import AMBIENT, CREASE, DIRECTIONS, SUN, Re
 from threedswap_ns.uv.texels import Texels
 
 _SAMPLES, _FEWEST_ON_GROUND = 2500, 300
+_UNDERFOOT = 0.4
+"""Ground from which the object blocks this share of all directions was never seen."""
 _COLOR_BLUR = 0.5
 """In edges of the mesh."""
 _HOLLOW_REACHES, _HOLLOW_GAIN = (2, 5, 12), 5
@@ -54,26 +56,24 @@ def _some(rows: Tensor) -> Tensor:
     return rows[torch.randperm(len(rows), generator=torch.Generator().manual_seed(0))[:_SAMPLES]]
 
 
+def _on_ground(receiver: Receiver, ground: Float[Tensor, "n 6"]) -> Samples:
+    points, colors = _some(ground).split(3, 1)
+    up = torch.eye(3)[2].expand_as(points)
+    blockers = receiver.occluder.blockers(points, up, DIRECTIONS)
+    samples = Samples(points, up, colors, torch.zeros(len(points), 4), blockers)
+    return samples[(blockers >= 0).float().mean(1) < _UNDERFOOT]
+
+
 def _fit(receiver: Receiver, own: Samples, around: Surroundings | None, centre: Tensor, foot: float) -> LightFit:
-    count = len(own.points)
-    pairs, first, unsure = (
-        draw_pairs(own.points),
-        sky_without_suns(torch.ones(HEIGHT, 2 * HEIGHT, 3), centre),
-        torch.ones(()),
-    )
-    if around:
-        first, unsure = sky_without_suns(around.radiance, centre, foot), around.unsure.clamp(min=_SOME_DOUBT)
-    if around and len(around.ground) >= _FEWEST_ON_GROUND:
-        points, colors = _some(around.ground).split(3, 1)
-        up = torch.eye(3)[2].expand_as(points)
-        ground = Samples(
-            points, up, colors, torch.zeros(len(points), 4), receiver.occluder.blockers(points, up, DIRECTIONS)
-        )
-        # The ground under a foot was never seen.
-        ground = ground[(ground.blockers >= 0).float().mean(1) < 0.4]
-        pairs, own = torch.cat([pairs, len(own.points) + draw_pairs(ground.points)], 1), own.join(ground)
-    fit = LightFit(first, unsure, receiver.occluder)
-    fit.run(own, pairs, count)
+    samples, pairs = own, draw_pairs(own.points)
+    if around is None:
+        fit = LightFit(sky_without_suns(torch.ones(HEIGHT, 2 * HEIGHT, 3), centre), torch.ones(()), receiver.occluder)
+    else:
+        first = sky_without_suns(around.radiance, centre, foot)
+        fit = LightFit(first, around.unsure.clamp(min=_SOME_DOUBT), receiver.occluder)
+        if len(around.ground) and len((ground := _on_ground(receiver, around.ground)).points) >= _FEWEST_ON_GROUND:
+            samples, pairs = own.join(ground), torch.cat([pairs, len(own.points) + draw_pairs(ground.points)], 1)
+    fit.run(samples, pairs, len(own.points))
     return fit
 
 
@@ -110,10 +110,8 @@ def estimate_light(
     columns = transport(receiver, sky)
     light = fit.light_on(everywhere, columns[:, SUN:CREASE]) * fit.let_through(hollows)
     residual, clear = (colors.clamp(min=BLACK) / light).log(), evidence & (colors.amax(1) < BURNT_OUT)
-    plain, shadows = (
-        plainness(residual, clear if clear.any() else evidence),
-        creases(receiver, residual, hollows[:, :2].amax(1), clear),
-    )
+    plain = plainness(residual, clear if clear.any() else evidence)
+    shadows = creases(receiver, residual, hollows[:, :2].amax(1), clear)
     open_sky = ramp(receiver.normals[:, 2], *_UPWARD) * (1 - ramp(hollows[:, 3], *_SHUT_IN)) * evidence
     sunlit = (plain * bool(around) * dapples(receiver, residual, open_sky)).exp()
     light *= shadows * sunlit
