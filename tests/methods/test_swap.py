@@ -177,9 +177,7 @@ def test_a_colour_and_its_finish_are_saved_and_can_be_changed(textured_run, tmp_
     outputs = ts.load(tmp_path / "rough").render("view_05")
     on_object = outputs["object_mask"] > 0.99
     medians = [outputs[name][on_object].median() for name in ("roughness", "metallic")]
-    assert medians == pytest.approx(
-        [0.6, 1], abs=0.01
-    )
+    assert medians == pytest.approx([0.6, 1], abs=0.01)
 
 
 def test_a_material_on_a_4096_texture_fits_in_3_gb(capture, textured_run, scene, tmp_path):

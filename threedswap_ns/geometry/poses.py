@@ -1,7 +1,6 @@
 """What the cameras' poses say about the scene."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -11,7 +10,6 @@ from torch import Tensor
 from threedswap_ns.capture.photo import Viewpoint
 from threedswap_ns.raster.camera import Camera
 
-Posed = TypeVar("Posed", bound=Viewpoint)
 _AHEAD, _DOUBT = 3, 1e-3
 """The focus is drawn, with the second weight, to a point the first times the cameras' spread in front of them."""
 _NEARER = 0.25
@@ -57,7 +55,7 @@ def far_apart(angles: Float[Tensor, "n n"], count: int, first: int = 0) -> list[
     return chosen
 
 
-def spread_out(photos: Sequence[Posed], count: int) -> list[Posed]:
+def spread_out[Posed: Viewpoint](photos: Sequence[Posed], count: int) -> list[Posed]:
     """Up to `count` photos from all sides."""
     cameras = [photo.camera for photo in photos]
     return [photos[view] for view in far_apart(angles_between(cameras, focus(cameras)), count)]

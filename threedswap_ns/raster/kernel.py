@@ -4,7 +4,7 @@ import threading
 from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
 import numba
 import torch
@@ -18,7 +18,6 @@ from threedswap_ns.raster.threads import for_items, start_threads
 
 Array = Any
 """A tensor as a kernel sees it."""
-Function = TypeVar("Function", bound=Callable[..., Any])
 
 # NaN and infinity keep their meaning, so that a diverged surfel is culled instead of indexing out of bounds.
 FAST_MATH = {"contract", "arcp", "nsz", "afn", "reassoc"}
@@ -28,7 +27,7 @@ CPU_OPTIONS = {"fastmath": FAST_MATH, "error_model": "numpy"}
 _one_launch = threading.RLock()
 
 
-def inlined(function: Function) -> Function:
+def inlined[Function: Callable[..., Any]](function: Function) -> Function:
     """Make a function callable from kernels on both devices. It stays plain Python for the CUDA simulator."""
     options = {**CPU_OPTIONS, "forceinline": True, "_nrt": False}
     overload(function, jit_options=options, strict=False, target="cpu")(lambda *args: function)

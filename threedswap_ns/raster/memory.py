@@ -52,7 +52,12 @@ def store_totals(context: Any, memory: Any, offset: Any, values: Any) -> Any:
 
 
 def _prefetch(builder: Any, where: Any) -> None:
-    call(builder, "llvm.prefetch.p0", ir.VoidType(), [builder.bitcast(where, cgutils.voidptr_t), INDEX(0), INDEX(3), INDEX(1)])
+    call(
+        builder,
+        "llvm.prefetch.p0",
+        ir.VoidType(),
+        [builder.bitcast(where, cgutils.voidptr_t), INDEX(0), INDEX(3), INDEX(1)],
+    )
 
 
 @intrinsic
