@@ -9,6 +9,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import platformdirs
 import torch
 from numba import cuda, types
@@ -45,6 +46,8 @@ def _numba_type(kind: Any) -> Any:
 
 
 def to_ptx(kernel: Callable[..., None], name: str, kinds: tuple[Any, ...], capability: tuple[int, int]) -> str:
+    # numba-cuda 0.30 looks this name up as it loads its compiler, and NumPy 2.5 has dropped it.
+    vars(np).setdefault("row_stack", np.vstack)
     _register_device_functions()
     ptx, _ = cuda.compile_ptx(kernel, tuple(map(_numba_type, kinds)), fastmath=True, cc=capability)
     return ptx.replace(re.findall(r"\.entry (\w+)", ptx)[0], ENTRY + name)
