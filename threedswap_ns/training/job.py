@@ -35,7 +35,7 @@ from threedswap_ns.training.reconstruction import CHOOSE_AT, FLATTENED_AT, HEAD_
 from threedswap_ns.training.request import Request, plan_swap
 from threedswap_ns.training.selection import Chooser, make_chooser, mask_digests, object_digest
 from threedswap_ns.training.settings import Settings, settle
-from threedswap_ns.training.sources import REFERENCE, read_request
+from threedswap_ns.training.sources import REFERENCE, check_sources, read_request
 from threedswap_ns.training.state import RunState, Source, UnfinishedSwap
 from threedswap_ns.training.swap import Swap
 from threedswap_ns.training.views import Views
@@ -89,6 +89,8 @@ class Job:
 
     def __init__(self, capture: Capture, loaded: RunState | None, order: Order, folder: Path | None = None) -> None:
         order.object.check()
+        if isinstance(order.swap, SwapOptions):
+            check_sources(order.swap)
         asked = {**order.settings, "load_splat": order.load_splat and order.load_splat.name}
         sizes = settle(asked, loaded.settings if loaded else None, capture.device.type)
         capture = capture.reduced(sizes.photo_scale, sizes.most_pixels)

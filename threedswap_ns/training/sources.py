@@ -12,7 +12,7 @@ from threedswap_ns.capture.photo import Photo, to_bytes
 from threedswap_ns.editing.generator import Generator
 from threedswap_ns.editing.reference import Reference, find_view, photo_of
 from threedswap_ns.errors import UserError
-from threedswap_ns.images import over, premultiplied, read_image, resized
+from threedswap_ns.images import over, premultiplied, read_header, read_image, resized
 from threedswap_ns.progress import log
 from threedswap_ns.texture.maps import Material, read_material
 from threedswap_ns.texture.scene import PlainScene
@@ -82,9 +82,17 @@ def material_source(path: Path, material: Material) -> Source:
     return Source("material", str(path), None, to_bytes(over(small, 0.0)))
 
 
+def check_sources(options: SwapOptions) -> None:
+    """What can be refused at once, before the slow work on a capture."""
+    options.check()
+    if options.reference:
+        read_header(options.reference, "reference")
+    if options.material and not options.material.exists():
+        read_material(options.material)
+
+
 def read_request(options: SwapOptions, capture: Capture, scene: PlainScene | None, seed: int) -> Request:
     """`scene` is a loaded run's."""
-    options.check()
     if options.edited_views:
         return Request(options, retouched=_read_retouched(capture, options.edited_views))
     path, editor = options.reference, options.editor_on(capture.device.type)
