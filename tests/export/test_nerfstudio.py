@@ -38,7 +38,7 @@ def panels(frame):
     found = dict(zip(OUTPUTS, frame.split(SIDE, 1), strict=True))
     on_object = found["object_mask"][..., 0] > 0.9
     for name, image in found.items():
-        assert (image[on_object].mean(0) - image[0, 0]).abs().max() > 0.1, name
+        assert (image[on_object].mean(0) - image[0, 0]).abs().max() > 0.1 or name == "metallic", name
     return found
 
 

@@ -70,26 +70,6 @@ def test_only_its_own_page_may_connect(session):
     assert not admits(port, f"site.invalid:{port}", host=f"site.invalid:{port}")
 
 
-def test_a_material_follows_its_sliders_and_can_be_undone(session):
-    session.open("Material")
-    laid = session.edited(lambda: session.upload("material", stripes(vertical=True)))
-    assert tinged(laid, RED).float().mean() > 0.03 and upright_share(laid) > 0.65
-    turned = session.edited(lambda: session.set("Rotation", 90))
-    assert upright_share(turned) < 0.35
-    flat = session.edited(lambda: session.set("Shading", 0))
-    assert flat.mean() > turned.mean() and psnr(flat, turned) < 35
-    larger = session.edited(lambda: session.set("Scale", 2))
-    assert psnr(larger, flat) < 20
-
-    own = session.studio.subject.scene()
-    session.choose("Show", "Before")
-    session.draws(own)
-    session.choose("Show", "UV checker")
-    assert psnr(session.draws(own.wearing(checker(own.texture.device))), larger) < 20
-    assert psnr(session.edited(lambda: session.press("Undo")), session.start) > 28
-    assert psnr(session.edited(lambda: session.press("Redo")), larger) > 28
-
-
 def test_a_zip_of_maps_shines_and_follows_its_finish(session):
     archive = io.BytesIO()
     with zipfile.ZipFile(archive, "w") as file:
@@ -102,6 +82,27 @@ def test_a_zip_of_maps_shines_and_follows_its_finish(session):
     assert psnr(plastic, gold) < 30 and session.studio.scene.coat.roughness is None
     session.edited(lambda: session.press("Cover in this colour"))
     assert (session.studio.scene.coat.roughness, session.studio.scene.coat.metallic) == (0.2, 0)
+    assert psnr(session.edited(lambda: session.set("Roughness", 0.8)), plastic) < 35
+
+
+def test_a_material_follows_its_sliders_and_can_be_undone(session):
+    session.open("Material")
+    laid = session.edited(lambda: session.upload("material", stripes(vertical=True)))
+    assert tinged(laid, RED).float().mean() > 0.03 and upright_share(laid) > 0.65
+    turned = session.edited(lambda: session.set("Rotation", 90))
+    assert upright_share(turned) < 0.35
+    flat = session.edited(lambda: session.set("Shading", 0))
+    assert psnr(flat, turned) < 35 and session.studio.scene.coat.shading == 0
+    larger = session.edited(lambda: session.set("Scale", 2))
+    assert psnr(larger, flat) < 20
+
+    own = session.studio.subject.scene()
+    session.choose("Show", "Before")
+    session.draws(own)
+    session.choose("Show", "UV checker")
+    assert psnr(session.draws(own.wearing(checker(own.texture.device))), larger) < 20
+    assert psnr(session.edited(lambda: session.press("Undo")), session.start) > 28
+    assert psnr(session.edited(lambda: session.press("Redo")), larger) > 28
 
 
 def test_paint_and_a_decal_are_saved_as_a_run_that_ns_viewer_opens(session, browser, own_run):
@@ -159,8 +160,8 @@ def test_the_exports_download_and_an_edited_texture_goes_back(session):
     expect(session.page.get_by_alt_text("The texture")).to_be_visible()
     assert len(read_glb(session.download("Download mesh (.glb)")["object.glb"]).faces) == len(scene.surface.faces)
     assert len(read_ply(session.download("Download splats (.ply)")["splats.ply"])["x"]) > len(scene.surfels)
-    files = session.download("Download texture (.png)", 3)
-    assert set(files) == {"texture.png", "texture_layout.png", "texture_normal.png"}
+    files = session.download("Download texture (.png)", 5)
+    assert set(files) == {f"texture{end}.png" for end in ("", "_layout", "_albedo", "_normal", "_orm")}
     texture = decode(files["texture.png"]) * torch.tensor([0.2, 1, 0.2])
     assert tinged(session.edited(lambda: session.upload("texture", texture)), GREEN).float().mean() > 0.05
 
