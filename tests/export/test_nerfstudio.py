@@ -17,7 +17,7 @@ from threedswap_ns.images import read_image
 from threedswap_ns.plugin.dataset import to_cameras
 from threedswap_ns.raster.harmonics import DC
 
-OUTPUTS = ["rgb", "depth", "normals", "accumulation", "object_mask", "uv", "albedo", "roughness", "metallic"]
+OUTPUTS = ["rgb", "depth", "normals", "accumulation", "object_mask", "uv", "albedo", "roughness"]
 SIDE = 128
 FRAMES = "--output-format", "images", "--image-format", "png"
 
@@ -38,7 +38,7 @@ def panels(frame):
     found = dict(zip(OUTPUTS, frame.split(SIDE, 1), strict=True))
     on_object = found["object_mask"][..., 0] > 0.9
     for name, image in found.items():
-        assert (image[on_object].mean(0) - image[0, 0]).abs().max() > 0.1 or name == "metallic", name
+        assert (image[on_object].mean(0) - image[0, 0]).abs().max() > 0.1, name
     return found
 
 

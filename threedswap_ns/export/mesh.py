@@ -16,9 +16,11 @@ _LINEAR, _TRILINEAR, _CLAMP = 9729, 9987, 33071
 
 
 def _complete(tree: dict[str, Any], *, unlit: bool) -> None:
+    material = tree["materials"][0]
     if unlit:
-        tree["materials"][0]["extensions"] = {_UNLIT: {}}
-        tree["extensionsUsed"] = [_UNLIT]
+        material["extensions"], tree["extensionsUsed"] = {_UNLIT: {}}, [_UNLIT]
+    else:  # trimesh would store the image twice.
+        material["occlusionTexture"] = material["pbrMetallicRoughness"]["metallicRoughnessTexture"]
     tree["samplers"] = [{"magFilter": _LINEAR, "minFilter": _TRILINEAR, "wrapS": _CLAMP, "wrapT": _CLAMP}]
     for texture in tree["textures"]:
         texture["sampler"] = 0
@@ -28,8 +30,11 @@ def _material(scene: Scene, unlit: bool) -> dict[str, Any]:
     if unlit:
         return {"baseColorTexture": to_pillow(scene.texture), "metallicFactor": 0.0, "roughnessFactor": 1.0}
     maps = {name: to_pillow(image) for name, image in material_maps(scene).items()}
-    packed = {"metallicRoughnessTexture": maps["orm"], "occlusionTexture": maps["orm"]}
-    return {"baseColorTexture": maps["albedo"], "normalTexture": maps["normal"], **packed}
+    return {
+        "baseColorTexture": maps["albedo"],
+        "normalTexture": maps["normal"],
+        "metallicRoughnessTexture": maps["orm"],
+    }
 
 
 def mesh_glb(scene: Scene, *, unlit: bool = False) -> bytes:

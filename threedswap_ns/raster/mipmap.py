@@ -55,7 +55,7 @@ def _take_level(item: int, copies: Array, start: int, size: int, coarse: Array, 
     """A texel's own gradient, which is cleared, and its share of the next level's."""
     grad = (ZERO, ZERO, ZERO)
     if coarse.shape[0]:
-        row = np.uint32(item) // np.uint32(size)
+        row = int(np.uint32(item) // np.uint32(size))
         grad = times(triple(coarse, (row >> 1) * (size >> 1) + ((item - row * size) >> 1), 0), _QUARTER)
     for copy in range(copies.shape[0]):
         for c in range(3):

@@ -99,7 +99,8 @@ def distant_sky(panorama: Float[Tensor, "h w 3"]) -> Sky:
         toward = (directions * (taken * angles).mean(-1, keepdim=True)).sum((0, 1)) + 1e-9 * peak
         suns.append(torch.stack([F.normalize(toward, dim=0, eps=0), (taken * angles).sum((0, 1)) / math.pi]))
         radiance = radiance - taken
-    return Sky(radiance, *torch.stack(suns, 1), torch.zeros(3), torch.tensor(math.nan))
+    sun_directions, sun_colors = torch.stack(suns, 1)
+    return Sky(radiance, sun_directions, sun_colors, torch.zeros(3), torch.tensor(math.nan))
 
 
 def read_sky(path: Path) -> Sky:
