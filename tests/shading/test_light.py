@@ -46,6 +46,12 @@ def test_the_sun_and_its_colour_are_found_and_the_markings_are_albedo():
     assert (errors - errors.median()).abs().median() < 0.06
 
 
+def test_paint_that_absorbs_a_channel_leaves_the_shading_as_deep_as_it_is():
+    scene = scene_of(ball(), lambda points, normals: to_srgb(torch.tensor([0.7, 0.45, 0]) * sunlit(normals)))
+    errors = (scene.own_light.captured[:, 1] / sunlit(Receiver(scene.surface).normals)[:, 1]).log()
+    assert errors.std() < 0.05
+
+
 def test_the_surroundings_are_reflected_and_without_them_a_neutral_studio_is():
     scene = scene_of(ball(), lambda points, normals: to_srgb(0.6 * sunlit(normals)))
     red, green, _ = in_panorama(in_a_room(scene).own_light.sky.radiance, torch.eye(3)[0])

@@ -29,8 +29,8 @@ _HOLLOW_REACHES, _HOLLOW_GAIN = (2, 5, 12), 5
 """The sizes of hollows, in edges of the mesh, and one over the slope of a hollow that is wholly shut in."""
 _LEAST_CAVITY = 0.5
 """The share of light that a crease loses, if the photos show no more. The rays start too high to find it."""
-_DARKEST = 0.005
-"""A darker colour is noise, and no evidence."""
+_DARKEST, _ABSORBED = 0.005, 0.03
+"""A colour under the first is noise, and so is a channel under the second times the strongest."""
 _SOME_DOUBT = 0.1
 """Even surroundings that were seen may hide a lamp, or have lost their contrast to a camera's tone curve."""
 _WELL_LIT = 0.7, 0.9
@@ -109,7 +109,10 @@ def estimate_light(
     sky, hollows = fit.sky, everywhere.hollows
     columns = transport(receiver, sky)
     light = fit.light_on(everywhere, columns[:, SUN:CREASE]) * fit.let_through(hollows)
-    residual, clear = (colors.clamp(min=BLACK) / light).log(), evidence & (colors.amax(1) < BURNT_OUT)
+    residual, clear = (
+        (colors.maximum(BLACK + _ABSORBED * colors.amax(1, keepdim=True)) / light).log(),
+        evidence & (colors.amax(1) < BURNT_OUT),
+    )
     plain = plainness(residual, clear if clear.any() else evidence)
     shadows = creases(receiver, residual, hollows[:, :2].amax(1), clear)
     open_sky = ramp(receiver.normals[:, 2], *_UPWARD) * (1 - ramp(hollows[:, 3], *_SHUT_IN)) * evidence

@@ -138,12 +138,14 @@ class LightFit:
         wanted, (first_burnt, second_burnt) = torch.sub(*colors.log()[pairs]), colors[pairs] > BURNT_OUT
         tint_gaps = torch.sub(*(colors / colors.mean(1, keepdim=True))[pairs]).norm(dim=-1)
         weights = F.normalize((-(tint_gaps / _TINT_GAP).square()).exp(), 1, dim=0)
+        # A channel that the paint nearly absorbs is mostly noise, and counts for less.
+        channels = F.normalize(colors[pairs].amin(0), 1, dim=1)
         low, high = torch.where(second_burnt, 0, -torch.inf), torch.where(first_burnt, 0, torch.inf)
 
         def loss(light: Float[Tensor, "*tries n 3"], tolerance: float) -> Float[Tensor, "*tries"]:
             logs = light.log() - (samples.hollows @ self._depths)[:, None]
             gaps = logs.index_select(-2, pairs[0]) - logs.index_select(-2, pairs[1]) - wanted
-            errors = gaps.clamp(low, high).square().mean(-1) / tolerance**2
+            errors = (gaps.clamp(low, high).square() * channels).sum(-1) / tolerance**2
             return (errors / (1 + errors)) @ weights
 
         def place_sun(sun: int, tolerance: float, search: bool) -> None:
