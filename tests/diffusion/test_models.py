@@ -12,7 +12,7 @@ import torch
 from diffusers import AutoencoderKL, ControlNetModel, PNDMScheduler, UNet2DConditionModel
 from safetensors.torch import load_file, save_file
 
-from benchmarks.diffusion import folder_config
+from benchmarks.diffusion import MINIATURE, folder_config
 from tests.miniature.networks import UNET
 from threedswap_ns.editing.diffusion.clip import load_open_clip
 from threedswap_ns.editing.diffusion.config import DiffusionConfig
@@ -163,3 +163,12 @@ def test_resolved_makes_folders_absolute_and_leaves_ids(tmp_path, monkeypatch):
 def test_the_config_imports_nothing_heavy():
     code = "import sys, threedswap_ns.editing.diffusion.config; print({'torch', 'diffusers'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.strip() == "set()"
+
+
+@pytest.mark.parametrize("precision", ["float32", "float16"])
+def test_a_folder_with_only_half_precision_files_loads(tmp_path, precision):
+    folder = shutil.copytree(MINIATURE, tmp_path / "model")
+    for path in set(folder.glob("*/*.safetensors")) - set(folder.glob("clip/*")):
+        path.rename(path.with_suffix(".fp16.safetensors"))
+    unet = load_models(replace(folder_config(folder), precision=precision), "cpu").denoiser.unet
+    assert unet.dtype == getattr(torch, precision)

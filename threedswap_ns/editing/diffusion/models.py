@@ -19,7 +19,10 @@ from threedswap_ns.editing.diffusion.denoiser import Denoiser
 from threedswap_ns.editing.diffusion.schedule import Latent
 from threedswap_ns.errors import UserError
 from threedswap_ns.pretrained import load_network
+from threedswap_ns.progress import log
 
+_GIGABYTES = 4.6, 7.4
+"""Of the default models, in half and in full precision, from their numbers of weights."""
 _SAME_TOWER = 0.9
 """The mean cosine between two tables of token embeddings from which one is the other, perhaps fine-tuned."""
 
@@ -160,16 +163,28 @@ def load_models(config: DiffusionConfig, device: torch.device | str) -> Models:
     dtype = automatic if config.precision == "auto" else getattr(torch, config.precision)
     remedy = "check the name and the network, give a folder that holds it, or set `editor` to exemplar"
 
+    def network(kind: Any, source: str, **options: object) -> Any:
+        """From the files of the precision that is wanted, or else from the others."""
+        wanted, other = (None, "fp16") if dtype == torch.float32 else ("fp16", None)
+        try:
+            return load_network(kind, source, device, variant=wanted, **options)
+        except OSError:
+            return load_network(kind, source, device, variant=other, **options)
+
+    if config.model == DiffusionConfig.model:
+        log.info(
+            f"The diffusion models are a download of about {_GIGABYTES[dtype == torch.float32]} GB, the first time."
+        )
     with _loading("model", config.model, remedy):
         # Stable Diffusion's own scheduler is not DDIM, whose default of clipping would ruin latents.
         scheduler = DDIMScheduler.from_pretrained(config.model, subfolder="scheduler", clip_sample=False)
         tokenizer = CLIPTokenizer.from_pretrained(config.model, subfolder="tokenizer")
-        text_encoder = load_network(CLIPTextModel, config.model, device, subfolder="text_encoder", dtype=dtype)
-        vae = load_network(AutoencoderKL, config.model, device, subfolder="vae", torch_dtype=dtype)
-        unet = load_network(UNet2DConditionModel, config.model, device, subfolder="unet", torch_dtype=dtype)
+        text_encoder = network(CLIPTextModel, config.model, subfolder="text_encoder", dtype=dtype)
+        vae = network(AutoencoderKL, config.model, subfolder="vae", torch_dtype=dtype)
+        unet = network(UNet2DConditionModel, config.model, subfolder="unet", torch_dtype=dtype)
     _check_model(config, unet.config, vae.config, text_encoder.config, len(tokenizer), scheduler.config)
     with _loading("controlnet", config.controlnet, remedy):
-        controlnet = load_network(ControlNetModel, config.controlnet, device, torch_dtype=dtype)
+        controlnet = network(ControlNetModel, config.controlnet, torch_dtype=dtype)
     _check_controlnet(config, controlnet.config, unet.config, vae.config)
     with _loading("clip", config.clip, remedy):
         towers = load_open_clip(config.clip)
