@@ -82,6 +82,7 @@ METHODS: dict[str, Method] = {
     "no progressive order": ours(progressive=False),
     "w_R = 0": ours(consistency_scale=0),
     "w_T' = 0": ours(token_scale=0),
+    "no prompt": lambda models, config, case, tokens: ours()(models, config, replace(case, prompt=""), {}),
     "full": ours(),
 }
 

@@ -53,3 +53,12 @@ def test_candidates_follow_the_prompt_and_come_best_first(miniature, stripes):
         assert torch.equal(image[view.mask == 0], view.rgb[view.mask == 0])
         colour = image[view.mask > 0].mean(0)
         assert min(COLOURS, key=lambda name: (colour - torch.tensor(COLOURS[name])).norm()) == "blue"
+
+
+def test_without_a_prompt_the_token_guides(miniature, stripes):
+    models, config = miniature
+    wordless, tokens = replace(stripes, prompt="", views=stripes.views[:2], truth=stripes.truth[:2]), {}
+    weak, strong = (
+        ours(guidance_scale=scale, tuning_steps=10)(models, config, wordless, tokens)[1] for scale in (1, 5)
+    )
+    assert (weak - strong).abs().max() > 0.05

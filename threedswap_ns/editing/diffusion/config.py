@@ -41,7 +41,7 @@ class DiffusionConfig:
     consistency_scale: float = 1.0
     """Weight of the view-consistency guidance (w_R)."""
     token_scale: float = 1.0
-    """Weight of the tuned token's guidance (w_T′). At 0 no token is tuned."""
+    """Weight of the tuned token's guidance (w_T′). At 0 none is tuned. With no prompt, it takes the prompt's place."""
     self_attention: float = 0.6
     """The share of the UNet's attention that a view keeps for itself (λ). The rest goes to its references."""
     controlnet_self_attention: float = 1.0

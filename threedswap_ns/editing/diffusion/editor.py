@@ -50,7 +50,9 @@ class DiffusionEditor:
         prompt = models.read(self.prompt)
         texts = [models.read("").states, prompt.states]
         if config.token_scale:
-            texts.append(with_token(prompt, self._token(prompt, crops[0], target, progress)))
+            tuned = with_token(prompt, self._token(prompt, crops[0], target, progress))
+            # Without words ε(T) − ε(∅) would be zero, so the token stands for them.
+            texts = [*texts, tuned] if self.prompt.strip() else [texts[0], tuned]
         chain = Chain(models.denoiser, config, Prompts(torch.stack(texts)))
 
         def link(picture: Tensor, inverse_depth: Tensor, strength: float, references: Sequence[int] = ()) -> Link:
