@@ -31,8 +31,6 @@ _LEAST_CAVITY = 0.5
 """The share of light that a crease loses, if the photos show no more. The rays start too high to find it."""
 _DARKEST, _ABSORBED = 0.005, 0.03
 """A colour under the first is noise, and so is a channel under the second times the strongest."""
-_SOME_DOUBT = 0.1
-"""Even surroundings that were seen may hide a lamp, or have lost their contrast to a camera's tone curve."""
 _WELL_LIT = 0.7, 0.9
 """Without surroundings, this quantile of the light is the second."""
 _PALEST = 0.9, 0.9
@@ -70,7 +68,7 @@ def _fit(receiver: Receiver, own: Samples, around: Surroundings | None, centre: 
         fit = LightFit(sky_without_suns(torch.ones(HEIGHT, 2 * HEIGHT, 3), centre), torch.ones(()), receiver.occluder)
     else:
         first = sky_without_suns(around.radiance, centre, foot)
-        fit = LightFit(first, around.unsure.clamp(min=_SOME_DOUBT), receiver.occluder)
+        fit = LightFit(first, around.unsure, receiver.occluder)
         if len(around.ground) and len((ground := _on_ground(receiver, around.ground)).points) >= _FEWEST_ON_GROUND:
             samples, pairs = own.join(ground), torch.cat([pairs, len(own.points) + draw_pairs(ground.points)], 1)
     fit.run(samples, pairs, len(own.points))

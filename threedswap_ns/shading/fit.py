@@ -35,8 +35,8 @@ _RATE, _STEPS = 0.12, 40
 _PRIOR, _TINT_PRIOR = 4e-3, 4e-3
 """The weights that keep the broad lights as bright as they look, and each light white."""
 _BALANCE_PRIOR, _EXPOSURE_PRIOR, _BRIGHTEST = 1.0, 1.0, 0.72
-"""A camera sets its white balance and its exposure by the scene. So the typical light on the object is held to be
-white, and no brighter than the third. Ratios alone would let lights grow without end."""
+"""A camera sets its white balance and its exposure by the scene. So the light from above is held to be white, and
+that on the object no brighter than the third. Ratios alone would let lights grow without end."""
 _LIKE_TINTS = 12
 """How much more the broad lights are held to each other's tint."""
 _WARMTH = torch.tensor([1.0, 0.0, -1.3])
@@ -89,17 +89,20 @@ class LightFit:
         self._gains, self._suns = torch.zeros(len(_LOBES), 2), torch.tensor([_OFF, 0]).repeat(SUNS, 1)
         """Each is the logarithm of a brightness, and a warmth."""
         self._shares, self._depths = torch.tensor(_FIRST_SHARES), torch.zeros(4)
+        doubtful, whole = (
+            in_panorama(resized(each, 48, 24), DIRECTIONS) for each in (first.radiance * unsure, first.radiance)
+        )
+        self._lobes: Float[Tensor, "d 3 lobes"] = doubtful[:, :, None] * _lobes(DIRECTIONS)[:, None]
+        self._sure: Float[Tensor, "d 3"] = whole - doubtful
 
     def _bases(self, samples: Samples) -> tuple[Tensor, Tensor]:
         """What each lobe gives at a gain of one, and then what is sure: past the object, and as if through it."""
         weights, first = cosine_weights(samples.normals), self._first
         both = torch.stack([weights * (samples.blockers < 0), weights * (samples.blockers >= 0)])
-        unsure = in_panorama(resized(first.radiance * self._unsure, 48, 24), DIRECTIONS)
-        lobes = (both @ (unsure[:, :, None] * _lobes(DIRECTIONS)[:, None]).flatten(1)).unflatten(2, (3, -1))
+        lobes = (both @ self._lobes.flatten(1)).unflatten(2, (3, -1))
         sure = replace(first, radiance=first.radiance * (1 - self._unsure)).toward(samples.points, DIRECTIONS)
-        return torch.cat([lobes, (both[:, :, None] @ sure).mT], -1).transpose(1, 2).contiguous(), both[1].sum(
-            1, keepdim=True
-        )
+        bases = torch.cat([lobes, (both[:, :, None] @ sure).mT], -1).transpose(1, 2).contiguous()
+        return bases, both[1].sum(1, keepdim=True)
 
     def _reached(self, samples: Samples, directions: Float[Tensor, "d 3"]) -> Float[Tensor, "n d"]:
         return (self._occluder.blockers(samples.points, samples.normals, directions) < 0).float()
@@ -128,7 +131,11 @@ class LightFit:
         typical, (gains, warmths) = light.mean(0).log(), self._gains.T
         tints = warmths.mean().square() + _LIKE_TINTS * warmths.var() + self._suns[:, 1].square().sum()
         excess = (typical.mean() - math.log(_BRIGHTEST)).clamp(min=0) * self._first.ground.isfinite()
-        camera = _BALANCE_PRIOR * ((typical[0] - typical[2]) / 2).square() + _EXPOSURE_PRIOR * excess.square()
+        arriving = self._sure + (self._lobes * _colors(self._gains).T).sum(2)
+        # A camera balances for the lamps, and not for what a coloured floor sends back.
+        sources = (DIRECTIONS[:, 2:] > 0) | ~self._first.ground.isfinite()
+        red, _, blue = ((arriving * sources).mean(0) + _colors(self._suns).sum(0) / 4).log()
+        camera = _BALANCE_PRIOR * ((red - blue) / 2).square() + _EXPOSURE_PRIOR * excess.square()
         return _PRIOR * gains.square().mean() + _TINT_PRIOR * tints + camera
 
     def run(self, samples: Samples, pairs: Int[Tensor, "2 pairs"], own: int) -> None:
@@ -167,6 +174,7 @@ class LightFit:
                 power, self._directions[sun] = powers[row], DIRECTIONS[above][column]
             for angle in _SUN_SEARCH[0 if search else 2 :]:
                 tries = torch.cat([self._directions[sun, None], round_about(self._directions[sun], angle, 5)])
+                tries = tries[tries[:, 2] > 0]
                 free = self._reached(samples, tries)
                 best = lit_by(tries, free, power).argmin()
                 self._directions[sun], reached[:, sun] = tries[best], free[:, best]

@@ -24,6 +24,8 @@ _GROUND_REACH, _GROUND_SLACK, _LEVEL = 2.2, 0.12, 0.85
 """The ground is what lies within the first of the centre and the second of the foot's height, and is level."""
 _HIGHEST_SEEN = 0.35
 """Without the cameras, the sine of the height up to which photos are taken to have seen."""
+_SOME_DOUBT = 0.1
+"""Even surroundings that were seen may hide a lamp, or have lost their contrast to a camera's tone curve."""
 _LEAST_KNOWN = 0.15
 """With a smaller share of the sphere there are no surroundings."""
 _BURNT_OUT, _SKYLIGHT = (0.75, 0.95), 0.7
@@ -101,5 +103,5 @@ class Surroundings:
         if (known * solid_angles(HEIGHT)).sum() < _LEAST_KNOWN * 4 * torch.pi:
             return None
         unsure = 1 - known * (1 - ramp(colors.amax(-1, keepdim=True), *_BURNT_OUT))
-        unsure *= ramp(directions[..., 2:].cpu(), -_HIGHEST_SEEN, 0)
+        unsure = unsure.clamp(min=_SOME_DOUBT) * ramp(directions[..., 2:].cpu(), -_HIGHEST_SEEN, 0)
         return Surroundings(_filled(colors, known), unsure, _ground(background, centre, foot, radius))
