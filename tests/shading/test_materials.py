@@ -15,6 +15,7 @@ from threedswap_ns.geometry.masks import erode
 from threedswap_ns.images import to_linear
 from threedswap_ns.progress import silent
 from threedswap_ns.raster.camera import Camera
+from threedswap_ns.shading import coat
 from threedswap_ns.shading.sky import distant_sky
 from threedswap_ns.texture.bake import View
 from threedswap_ns.texture.maps import Material
@@ -59,6 +60,13 @@ def test_a_new_roughness_needs_no_new_texture(grey):
     inside = erode(smooth.render(FRONT).mask, 2) > 0.95
     first, second, third = (scene.render(FRONT).rgb[inside] for scene in (smooth, moved, rough))
     assert psnr(first, second) > 40 and psnr(first, third) < 22
+
+
+def test_a_texture_that_is_larger_than_the_shaded_maps_keeps_its_detail(grey, monkeypatch):
+    colors = waves(8 * grey.texels.positions)
+    whole = light_material(grey, colors, MaterialParameters(roughness=0.3)).render(FRONT).rgb
+    monkeypatch.setattr(coat, "_LARGEST", len(grey.texture) * 2 // 5)
+    assert psnr(light_material(grey, colors, MaterialParameters(roughness=0.3)).render(FRONT).rgb, whole) > 35
 
 
 def test_the_outputs_have_the_material_without_the_light(grey):

@@ -30,11 +30,12 @@ _SAMPLES = 100
 
 
 def _reduced(image: UInt8[Tensor, "size size c"], side: int) -> UInt8[Tensor, "side side c"]:
-    return (
-        image
-        if len(image) == side
-        else torch.from_numpy(cv2.resize(image.numpy(), (side, side), interpolation=cv2.INTER_AREA))
+    if len(image) == side:
+        return image
+    parts = (
+        cv2.resize(part.contiguous().numpy(), (side, side), interpolation=cv2.INTER_AREA) for part in image.split(3, -1)
     )
+    return torch.cat([torch.from_numpy(part).view(side, side, -1) for part in parts], -1)
 
 
 def _colors(layers: Float[Tensor, "n layers"], shading: float) -> Float[Tensor, "n 3"]:
@@ -61,7 +62,7 @@ def _roots(layers: UInt8[Tensor, "size size layers"], side: int, shading: float)
 @lru_cache(2)
 def _packed(maps: Maps, shading: float, device: torch.device) -> tuple[Tensor, int]:
     side = min(len(maps.layers), _LARGEST)
-    layers, coverage = _reduced(maps.layers, side), _reduced(maps.coverage, side).view(side, side, 1)
+    layers, coverage = _reduced(maps.layers, side), _reduced(maps.coverage, side)
     finish = torch.cat([layers[..., FINISH], coverage], -1)
     return pack([_roots(maps.layers, side, shading), layers[..., NORMAL], finish, _reduced(maps.matte, side)]).to(
         device
