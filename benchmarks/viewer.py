@@ -15,6 +15,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, cast
 
+import nerfstudio.configs.base_config  # noqa: F401  # Without this first, `writer` imports itself in a circle.
 import tyro
 import viser.transforms
 from nerfstudio.utils import writer
