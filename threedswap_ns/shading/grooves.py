@@ -75,7 +75,10 @@ def groove_depths(texels: Texels, captured: Float[Tensor, "side side 3"]) -> Flo
     del colors, closed
     some = slice(None, None, len(depths) // _SAMPLES + 1)
     grain = _GRAIN_FACTOR * float(depths[some].quantile(_GRAIN_QUANTILE)) + _LEAST_GRAIN
-    lines = listed(_lines(texels.to_image(depths)[..., 0].cpu().numpy(), grain))
+    # `to_image` would smear a line over the unused space, and so change its size.
+    charts = np.zeros((texels.size, texels.size), np.float32)
+    charts.put(texels.places.cpu().numpy(), depths.cpu().numpy())
+    lines = listed(_lines(charts, grain))
     return (depths - grain).clamp_(min=0).mul_(lines).mul_(alike).mul_(_GAIN)
 
 
