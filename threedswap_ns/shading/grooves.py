@@ -28,7 +28,7 @@ _GRAIN_FACTOR, _GRAIN_QUANTILE, _LEAST_GRAIN = 1.4, 0.75, 0.02
 """Depths up to this times their quantile, plus the least, are the old material's grain."""
 _GROOVE_TINT = 0.06, 0.12
 """Between these from its sides' tint, a line stops being a groove."""
-_INK, _INKED = 1.0, 0.2
+_INK, _INKED = 1.0, 0.1
 """A line is print if it is darker than the first over the second of its area. A groove's walls let more light in."""
 _RELIEF, _ROUNDING = 7.0, 1.3
 """A groove's depth in texels, over the logarithm of its darkening, and the blur that gives it smooth walls."""
